@@ -178,6 +178,13 @@ fn gamma_and_bessel(device: &str) {
     close("zeta", on("chlo.zeta", &[&|_| 2.5, &|x| 2.0 * x]), &|at, _| {
         (halves[0][at] + halves[1][at]) * (-2.5f64).exp2()
     });
+    // Below zero, the terms up to a positive base are added one by one.
+    for s in [2.0, 3.0] {
+        let others = on("chlo.zeta", &[&|_| s, &|x| -x + 70.0]);
+        close("zeta below zero", on("chlo.zeta", &[&|_| s, &|x| -x]), &|at, x| {
+            (0..70).map(|k| (f64::from(k) - x).powf(-s)).sum::<f64>() + others[at]
+        });
+    }
     let mirrored = on("chlo.polygamma", &[&|_| 1.0, &|x| 1.0 - (x / 140.0)]);
     close("polygamma", on("chlo.polygamma", &[&|_| 1.0, &|x| x / 140.0]), &|at, x| {
         (PI / (PI * x / 140.0).sin()).powi(2) - mirrored[at]

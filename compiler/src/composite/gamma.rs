@@ -60,21 +60,31 @@ pub fn digamma(x: Term) -> Term {
     })
 }
 
-/// Hurwitz's `ζ(s, q) = Σ (q + k)^-s`, by the formula of Euler and Maclaurin. It holds for `q > -1`,
-/// and ever less well from there to `-SHIFT`.
+/// `Σ (q + k)^-s` for a positive `q`, by the formula of Euler and Maclaurin.
+fn powers<'t>(s: Term<'t>, q: Term<'t>) -> Term<'t> {
+    let (far, power) = (q + f64::from(SHIFT), |base: Term<'t>| base.with(Binary::Pow, -s));
+    let series = bernoulli().rfold(s.like(0.0), |sum, (n, b)| {
+        let rising = (s + f64::from(n - 1)) * (s + f64::from(n));
+        sum.fma(rising / (far * far), s.like(b / factorial(n)))
+    });
+    let rest = power(far) * (far / (s - 1.0) + series.fma(s / far, s.like(0.5)));
+    let rest = power(far).equals(0.0).select(s.like(0.0), rest);
+    (0..SHIFT).rfold(rest, |sum, i| sum + power(q + f64::from(i)))
+}
+
+/// Hurwitz's `ζ(s, q) = Σ (q + k)^-s`. Below zero it is NaN unless `s` is whole.
 pub fn zeta<'t>(s: Term<'t>, q: Term<'t>) -> Term<'t> {
     let q = q.convert(DType::F64);
     in_double(s, |s| {
-        let (far, power) = (q + f64::from(SHIFT), |base: Term<'t>| base.with(Binary::Pow, -s));
-        let series = bernoulli().rfold(s.like(0.0), |sum, (n, b)| {
-            let rising = (s + f64::from(n - 1)) * (s + f64::from(n));
-            sum.fma(rising / (far * far), s.like(b / factorial(n)))
-        });
-        let rest = power(far) * (far / (s - 1.0) + series.fma(s / far, s.like(0.5)));
-        let rest = power(far).equals(0.0).select(s.like(0.0), rest);
-        let sum = (0..SHIFT).rfold(rest, |sum, i| sum + power(q + f64::from(i)));
+        let (is_negative, is_even) = (q.below(0.0), is_whole(s * 0.5));
         let (infinity, nan) = (s.like(f64::INFINITY), s.like(f64::NAN));
-        let sum = is_pole(q).select(is_whole(s * 0.5).select(infinity, nan), sum);
+        // The terms with a negative base are the start of another such sum, mirrored.
+        let mirrored = is_negative.select(-q, q.like(0.5));
+        let start = powers(s, mirrored - mirrored.floor()) - powers(s, mirrored + 1.0);
+        let start = is_even.select(start, is_whole(s).select(-start, nan));
+        let others = powers(s, is_negative.select(q - q.floor(), q));
+        let sum = is_negative.select(others + start, others);
+        let sum = is_pole(q).select(is_even.select(infinity, nan), sum);
         s.equals(1.0).select(infinity, s.below(1.0).select(nan, sum))
     })
 }
