@@ -1,17 +1,18 @@
 //! `minxla compile`: the plan and the kernels of a program, for a GPU that need not be there.
 
 use crate::files;
+use crate::launch::Job;
 use crate::output::{say, table};
 use crate::program::Source;
 use minxla::tooling::bundle::{self, Dump, Files};
 use minxla::{Code, Diagnostic, Result, Severity, tooling};
 use minxla_compiler::Graph;
 use minxla_compiler::plan::{self, Plan};
-use minxla_ptx::{Assembler, Cubin, Target};
+use minxla_ptx::{Assembler, Cubin, Geometry, Target};
 use minxla_toolchain::cache::Cache;
 use minxla_toolchain::text::Bytes;
 use minxla_toolchain::{Choice, Platform, Settings, Verbosity, ptxas};
-use serde_json::json;
+use serde_json::{Value, json};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -57,20 +58,11 @@ impl Compile {
         let graph = match source {
             Some(Source::Graph(graph)) => graph,
             Some(Source::Launch(job)) => {
-                return self.one_kernel(
-                    &job.ptx,
-                    &|_| job.anonymous().files(),
-                    &settings,
-                    verbosity,
-                );
+                return self.one_kernel(&job.ptx, Some(&job), &settings, verbosity);
             }
             None => {
-                return self.one_kernel(
-                    &files::read_text(&self.program.path)?,
-                    &|_| Ok(Files::new()),
-                    &settings,
-                    verbosity,
-                );
+                let ptx = files::read_text(&self.program.path)?;
+                return self.one_kernel(&ptx, None, &settings, verbosity);
             }
         };
         let plan = plan::compile_for_gpu(&graph, self.target, settings.fuses)?;
@@ -124,7 +116,7 @@ impl Compile {
     fn one_kernel(
         &self,
         ptx: &str,
-        files: &Subject,
+        job: Option<&Job>,
         settings: &Settings,
         verbosity: Verbosity,
     ) -> Result<()> {
@@ -134,8 +126,9 @@ impl Compile {
                 "it is PTX already, so only a cubin can be emitted",
             ));
         }
-        let cubin = self.assemble(&[ptx], files, settings, verbosity)?.remove(0);
-        let figures = json!({"registers": cubin.registers(), "spill_bytes": cubin.spill_bytes()});
+        let files = |_| job.map_or(Ok(Files::new()), |it| it.anonymous().files());
+        let cubin = self.assemble(&[ptx], &files, settings, verbosity)?.remove(0);
+        let figures = kernel_as_json(job.map(|it| (&*it.entry, it.geometry)), Some(&cubin));
         self.output.iter().try_for_each(|folder| {
             bundle::write(folder, &[("kernel.cubin".into(), cubin.image.clone())].into())
         })?;
@@ -198,18 +191,25 @@ impl Compile {
 /// Gives the files of what is being compiled, for a bundle.
 type Subject<'a> = dyn Fn(bool) -> Result<Files> + 'a;
 
-fn as_json(graph: &Graph, plan: &Plan, cubins: &[Cubin]) -> serde_json::Value {
+/// What is known of any kernel, whoever wrote it.
+fn kernel_as_json(launch: Option<(&str, Geometry)>, cubin: Option<&Cubin>) -> Value {
+    let (name, geometry) = launch.unzip();
+    json!({
+        "name": name,
+        "grid": geometry.map(|it| it.grid),
+        "block": geometry.map(|it| it.block),
+        "shared_bytes": geometry.map(|it| it.shared_bytes),
+        "registers": cubin.and_then(Cubin::registers),
+        "spill_bytes": cubin.and_then(Cubin::spill_bytes),
+    })
+}
+
+fn as_json(graph: &Graph, plan: &Plan, cubins: &[Cubin]) -> Value {
     let kernels = plan.kernels.iter().enumerate().map(|(at, it)| {
-        json!({
-            "name": it.name,
-            "grid": it.geometry.grid,
-            "block": it.geometry.block,
-            "shared_bytes": it.geometry.shared_bytes,
-            "traffic_bytes": it.traffic_bytes(),
-            "multiply_adds": it.multiply_adds,
-            "registers": cubins.get(at).and_then(Cubin::registers),
-            "spill_bytes": cubins.get(at).and_then(Cubin::spill_bytes),
-        })
+        let mut figures = kernel_as_json(Some((&it.name, it.geometry)), cubins.get(at));
+        figures["traffic_bytes"] = it.traffic_bytes().into();
+        figures["multiply_adds"] = it.multiply_adds.into();
+        figures
     });
     let products = plan.launches().into_iter().map(|it| plan.kernels[it.kernel].multiply_adds);
     json!({

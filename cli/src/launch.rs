@@ -1,8 +1,7 @@
 //! One raw PTX kernel, as a `launch.json` describes it.
 
 use crate::files::{self, invalid};
-use minxla::tooling::bundle::{BUFFERS, Files, KERNEL, LAUNCH};
-use minxla::tooling::files::{unwritable, write_safetensors};
+use minxla::tooling::bundle::{self, BUFFERS, Files, KERNEL, LAUNCH};
 use minxla::tooling::{self, RawArgument, Snapshot};
 use minxla::{Code, Device, Diagnostic, Result};
 use minxla_compiler::Literal;
@@ -113,9 +112,7 @@ impl Job {
             (LAUNCH.into(), format!("{}\n", serde_json::json!(description)).into()),
         ]);
         if !buffers.is_empty() {
-            let bytes = write_safetensors(&Vec::from_iter(buffers))
-                .map_err(|why| unwritable(BUFFERS.as_ref(), why))?;
-            files.insert(BUFFERS.into(), bytes);
+            files.extend(bundle::of_arrays(BUFFERS, &Vec::from_iter(buffers))?);
         }
         Ok(files)
     }

@@ -24,6 +24,7 @@ pub enum DType {
 
 impl DType {
     /// Every element type.
+    #[doc(hidden)]
     pub const ALL: &[Self] = {
         use DType::*;
         &[Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, Bf16, F32, F64]

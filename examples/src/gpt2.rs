@@ -71,7 +71,7 @@ impl Block {
     ) -> (Array, Cache) {
         let heads = self.attn.c_attn.apply(&self.ln_1.apply(x)).split(-1);
         let [queries, new @ ..]: [_; 3] = heads.map(|it| it.reshape(shape).transpose([1, 0, 2]));
-        let [keys, values] = [0, 1].map(|at| cache[at].dynamic_update_slice(1, start, &new[at]));
+        let [keys, values] = [0, 1].map(|at| cache[at].dynamic_update_slice(&new[at], start, 1));
         let mixed =
             nn::attention(&queries, &keys, &values, Some(mask)).transpose([1, 0, 2]).flatten(1);
         let x = x + self.attn.c_proj.apply(&mixed);

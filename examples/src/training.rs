@@ -46,7 +46,7 @@ impl Cnn {
         let (count, mut total) = (count.min(examples.count), 0);
         for start in (0..count).step_by(BATCH) {
             let (start, size) = (Array::from(start as i64), BATCH.min(count - start));
-            let rows = |all: &Array| all.dynamic_slice(0, &start, size);
+            let rows = |all: &Array| all.dynamic_slice(&start, size, 0);
             total += hits(&(rows(&examples.photos), rows(&examples.labels))).item::<i32>()?;
         }
         Ok(f64::from(total) / count as f64)
@@ -116,7 +116,7 @@ impl State {
     ) -> Result<()> {
         let batch = self.batch()?;
         let step = jit(|(model, optimiser, order, start): &(Cnn, AdamW<Cnn>, Array, Array)| {
-            let rows = order.dynamic_slice(0, start, batch);
+            let rows = order.dynamic_slice(start, batch, 0);
             let loss = |model: &Cnn| {
                 nn::cross_entropy(
                     &model.logits(&examples.photos.get(&rows)),

@@ -186,7 +186,7 @@ fn more_than_2_to_the_32_elements() {
 #[test]
 fn a_filter_that_is_a_view() {
     let (x, whole) = (noise(DType::F32, &[2, 9, 9, 4]), noise(DType::F32, &[8, 5, 3, 4]));
-    let view = whole.slice(1, 1..4).transpose([1, 2, 3, 0]);
+    let view = whole.slice(1..4, 1).transpose([1, 2, 3, 0]);
     let (graph, inputs) = tooling::graph_of(&view).unwrap();
     let copy = tooling::array_of(reference::evaluate(&graph, &inputs).unwrap().remove(0));
     assert_eq!(of_array(&x.conv(&view, &Conv::new())), of_array(&x.conv(&copy, &Conv::new())));

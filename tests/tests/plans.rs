@@ -39,7 +39,7 @@ fn elementwise_work_and_views_are_one_kernel_of_16_byte_accesses() {
     for dtype in [DType::F32, DType::F16, DType::U8] {
         let (x, bias) = (input(dtype, &[6, 50, 96]), input(dtype, &[64]));
         let ptx = only_kernel(
-            &(x.slice(2, 16..80).transpose([1, 0, 2]).reshape([300, 64]) * 3 + bias).relu(),
+            &(x.slice(16..80, 2).transpose([1, 0, 2]).reshape([300, 64]) * 3 + bias).relu(),
             90,
         );
         assert_eq!(
@@ -98,7 +98,7 @@ fn a_graph_prints_as_stablehlo() {
     let (image, filter) = (input(DType::F32, &[1, 8, 8, 2]), input(DType::F32, &[3, 3, 2, 4]));
     let pooled =
         image.conv(&filter, &Conv::new().padding(Padding::Same)).max_pool([2], [2], Padding::Valid);
-    let rows = pooled.reshape([16, 4]).slice(0, 2..5);
+    let rows = pooled.reshape([16, 4]).slice(2..5, 0);
     let result = rows.matmul(&rows.t()).less(1e-7).select(Array::arange(3, DType::U8), 0).sum([0]);
     minxla_tests::assert_file_holds(
         "tests/tests/expected/network.mlir",

@@ -395,6 +395,12 @@ codes! {
     /// faults does so only once. It is skipped from then on, on that GPU with that library. If
     /// the process was merely interrupted, `minxla cache clear` lets it be tried again.
     TrialFatal = "trial-fatal",
+    /// The file of exported choices has none to use for a problem, so it is being tuned.
+    ///
+    /// This is a note. A choice holds for one fused computation, GPU model, library version and
+    /// mode, while its winner is offered and not denied. The evidence has what was looked for,
+    /// and what the file has for that computation. Results are right, and starting takes longer.
+    TuningMissed = "tuning-missed",
 
     /// PTX text is malformed.
     ///

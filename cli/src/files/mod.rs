@@ -7,6 +7,7 @@ pub use minxla::tooling::files::{invalid, make_folder, read_source, read_text, w
 use minxla::Result;
 use minxla::tooling::files::{
     NPY_MAGIC, parsed, read_npy, read_safetensors, unwritable, write_npy, write_safetensors,
+    write_with,
 };
 use minxla_compiler::Literal;
 use std::collections::BTreeMap;
@@ -67,12 +68,11 @@ pub fn check_output(output: Option<&Path>, count: usize) -> Result<()> {
 pub fn deliver(arrays: &[(String, Literal)], output: Option<&Path>) -> Result<()> {
     check_output(output, arrays.len())?;
     if let Some(path) = output {
-        let bytes = match arrays {
-            [(_, only)] if has_extension(path, "npy") => Ok(write_npy(only)),
-            _ if has_extension(path, "npz") => npz::write(arrays),
-            _ => write_safetensors(arrays),
-        };
-        return write(path, &bytes.map_err(|why| unwritable(path, why))?);
+        return write_with(path, |file| match arrays {
+            [(_, only)] if has_extension(path, "npy") => write_npy(only, file),
+            _ if has_extension(path, "npz") => npz::write(arrays, file),
+            _ => write_safetensors(arrays, file),
+        });
     }
     arrays.iter().try_for_each(|(name, array)| {
         let first: Vec<_> = array.scalars().take(SHOWN).map(|scalar| scalar.to_string()).collect();

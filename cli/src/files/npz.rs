@@ -23,14 +23,15 @@ pub(super) fn read(mut file: impl Read) -> Outcome<Vec<(String, Literal)>> {
     Ok(arrays)
 }
 
-pub(super) fn write(arrays: &[(String, Literal)]) -> Outcome<Vec<u8>> {
-    let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
+pub(super) fn write(arrays: &[(String, Literal)], file: &mut dyn Write) -> Outcome<()> {
+    let mut archive = zip::ZipWriter::new_stream(file);
     let options = zip::write::SimpleFileOptions::default()
         .compression_method(zip::CompressionMethod::Stored)
         .large_file(true);
     for (name, array) in arrays {
         archive.start_file(format!("{name}.npy"), options)?;
-        archive.write_all(&write_npy(array))?;
+        write_npy(array, &mut archive)?;
     }
-    Ok(archive.finish()?.into_inner())
+    archive.finish()?;
+    Ok(())
 }

@@ -13,6 +13,7 @@ pub use replay::{recall, replay};
 pub use setup::Setup;
 
 use crate::files;
+use crate::program::Exactness;
 use minxla::tooling::bundle::{Failure, Manifest};
 use minxla::{Code, Diagnostic, Result};
 use minxla_ptx::Target;
@@ -81,13 +82,18 @@ pub struct Judge {
     pub variables: BTreeMap<String, OsString>,
     /// How long one process may take.
     pub limit: Duration,
+    /// What a program gets for the default precision.
+    pub precision: Exactness,
+    /// What the device is or simulates, once that is pinned.
+    gpu: Option<Target>,
     scratch: tempfile::TempDir,
 }
 
 impl Judge {
     pub fn new(symptom: Symptom, place: Place, settings: &Settings) -> Result<Self> {
         let (variables, limit) = (BTreeMap::new(), settings.timeout.saturating_mul(10));
-        Ok(Self { symptom, place, variables, limit, scratch: scratch()? })
+        let precision = Exactness::Default;
+        Ok(Self { symptom, place, variables, limit, precision, gpu: None, scratch: scratch()? })
     }
 
     /// How a bundle records it.
@@ -106,7 +112,7 @@ impl Judge {
             self.variables.iter().map(|(name, it)| (name.clone(), it.display().to_string())),
         );
         match &self.place {
-            Place::Device(name) => name.iter().for_each(|it| manifest.set_device(it)),
+            Place::Device(name) => name.iter().for_each(|it| manifest.set_device(it, self.gpu)),
             Place::Target(target) => manifest.target = Some(target.to_string()),
         }
         manifest
@@ -166,6 +172,9 @@ impl Judge {
                     })
                 }
             };
+            if let Exactness::Highest = self.precision {
+                command.arg("--precision=highest");
+            }
             command.arg("--").arg(&subject.path);
         })?;
         Ok(Reports::of(&finished, self.limit))
@@ -182,9 +191,9 @@ impl Judge {
     /// Holds it to the device that `auto` gives here, or a replay could pass on a CPU.
     pub fn pin_device(&mut self) {
         if matches!(self.place, Place::Device(_))
-            && let Some((name, _)) = self.device(None)
+            && let Some((name, gpu)) = self.device(None)
         {
-            self.place = Place::Device(Some(name));
+            (self.place, self.gpu) = (Place::Device(Some(name)), gpu);
         }
     }
 

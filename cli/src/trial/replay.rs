@@ -88,6 +88,7 @@ pub fn replay(
         symptom.or(matches!(own, Failure::Test(_)).then_some(Symptom::Diagnosed(Code::Internal)));
     let place = on.device.clone().map(|it| Place::Device(Some(it)));
     let mut judge = recall(folder, symptom, place, settings)?;
+    judge.precision = program.precision;
     if let Failure::Test(name) = &own {
         note(format_args!("only the script {name:?} can tell whether it fails, so it is just run"));
     }

@@ -1,8 +1,9 @@
 //! `MINXLA_DUMP`, and the replay of what it leaves.
 
 use crate::reduce::with_buggy_ptxas;
+use crate::released::stored;
 use crate::{PTX, host, minxla, scale, text, with_job, with_network};
-use minxla::{Array, DType, io, stablehlo};
+use minxla::{Array, DType, Precision, io, stablehlo};
 use minxla_tests::machine::Machine;
 use minxla_tests::nvidia;
 use std::fs;
@@ -84,6 +85,7 @@ fn the_users_data_goes_in_only_when_asked_for() {
         assert_eq!(contents(&machine, &folder).contains("0.3125"), has_data);
         assert_eq!(machine.path(format!("{folder}/inputs.safetensors")).exists(), has_data);
         assert!(text(&machine, &format!("{folder}/doctor.txt")).contains("device-poisoned"));
+        assert!(text(&machine, &format!("{folder}/bundle.json")).contains(r#""gpu": "sm_90""#));
 
         minxla(&machine, &format!("run {folder}")).ended(1, &["device-poisoned"]);
         minxla(&machine, &format!("run {folder} --device cpu --output y.npy")).quietly();
@@ -92,6 +94,19 @@ fn the_users_data_goes_in_only_when_asked_for() {
             has_data
         );
     }
+}
+
+#[test]
+fn a_replay_has_the_precision_that_is_asked_for() {
+    let square = |x: &Array| x.matmul_with(x, Precision::Tf32);
+    let program = stablehlo::export(square, &Array::ones([64, 64], DType::F32)).unwrap();
+    let machine = stored(Machine::with_gpu()).file("bundle/program.mlir", program);
+    let result = |path: &str, precision: &str| {
+        minxla(&machine, &format!("run {path} --precision {precision} --output y.npy")).quietly();
+        fs::read(machine.path("y.npy")).unwrap()
+    };
+    let exact = result("bundle/program.mlir", "highest");
+    assert!(result("bundle", "highest") == exact && result("bundle", "default") != exact);
 }
 
 #[test]

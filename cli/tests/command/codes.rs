@@ -107,6 +107,9 @@ fn provoke(code: Code) -> String {
         CudnnWrongResult => cudnn("STANDIN_CUDNN_FLAWS", "0=wrong"),
         CublasFailed => cublas("STANDIN_CUBLAS_FAIL", "cublasLtMatmul=13"),
         CublasWrongResult => cublas("STANDIN_CUBLAS_FLAWS", "7=wrong"),
+        TuningMissed => convolve(
+            gpu().with_cudnn().file("none", "minxla tuning 1").set("MINXLA_TUNE_FILE", "none"),
+        ),
         TrialFatal => {
             let machine = gpu().with_cudnn().set("STANDIN_CUDNN_FLAWS", "0=fault");
             host(&machine, &["convolve"]);

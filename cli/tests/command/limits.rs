@@ -85,6 +85,19 @@ fn programs_just_within_the_limits_run() {
     }
 }
 
+/// The cap has room for the result on the device and on the host, and not for a third copy.
+#[test]
+fn results_are_written_with_no_further_copy() {
+    let ty = "tensor<180000000xi32>";
+    let program = format!(
+        "func.func @main() -> {ty} {{ %y = stablehlo.iota dim = 0 : {ty}\nreturn %y : {ty} }}"
+    );
+    for output in ["out.safetensors", "out.npy", "out.npz"] {
+        let machine = Machine::bare().file("a.mlir", &program).link(output, "/dev/null".as_ref());
+        capped(&machine, &format!("run a.mlir --device cpu --output {output}")).quietly();
+    }
+}
+
 #[test]
 fn files_that_are_endless_cut_off_or_mislabelled() {
     let header =

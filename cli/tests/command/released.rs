@@ -1,6 +1,7 @@
 //! What a release promises of the command: its flags, JSON fields and codes, and that the files in
 //! `released/` still open. Add to that folder, and never change what is in it.
 
+use crate::xla::FORWARD;
 use crate::{minxla, text};
 use minxla::Code;
 use minxla_tests::assert_file_holds;
@@ -33,6 +34,7 @@ fn flags(machine: &Machine, command: &str, surface: &mut BTreeSet<String>) {
             }
             (_, Some(word)) if word.starts_with('-') => {
                 flag = words.find(|it| it.starts_with("--")).unwrap();
+                surface.insert(format!("{name} {}", word.trim_end_matches(',')));
                 surface.insert(format!("{name} {flag}"));
             }
             _ => {}
@@ -44,6 +46,9 @@ fn flags(machine: &Machine, command: &str, surface: &mut BTreeSet<String>) {
     }
     surface.insert(name);
 }
+
+/// The fields whose values scripts match on.
+const WORDS: [&str; 3] = [".severity", ".piece", ".verdict"];
 
 /// Lists the path and the kind of each value in `json`.
 fn fields(path: &str, json: &Value, surface: &mut BTreeSet<String>) {
@@ -58,6 +63,7 @@ fn fields(path: &str, json: &Value, surface: &mut BTreeSet<String>) {
         Value::Null => "",
         Value::Bool(_) => ": boolean",
         Value::Number(_) => ": number",
+        Value::String(word) if WORDS.iter().any(|it| path.ends_with(it)) => &format!(" = {word}"),
         Value::String(_) => ": string",
     };
     surface.insert(format!("{path}{kind}"));
@@ -69,14 +75,24 @@ fn no_flag_field_or_code_is_lost() {
     let gpu = stored(Machine::with_gpu().with_cudnn()).set("MINXLA_PTXAS", "off");
     let ptxas = minxla_tests::nvidia::ptxas("ptxas-12");
     let host = stored(Machine::bare()).set("MINXLA_PTXAS", ptxas);
+    let troubled = Machine::with_gpu()
+        .file("proc/driver/nvidia/version", "NVRM version: NVIDIA Kernel Module  550.54.15  Tue")
+        .fake_ptxas_in("opt/cuda/bin", "11.0.1", &[70], "exit 1");
+    let xla = |machine: Machine| machine.set("MINXLA_PTXAS", "off").file("xla.txt", FORWARD);
+    let cudnn = || xla(Machine::with_gpu().with_cudnn());
     let mut surface = BTreeSet::from_iter(Code::ALL.iter().map(|it| format!("code {}", it.name())));
     flags(&host, "", &mut surface);
     for (machine, name, line) in [
         (&gpu, "doctor", "doctor"),
         (&host, "doctor", "doctor --target sm_90"),
+        (&troubled, "doctor", "doctor"),
         (&gpu, "tune", "tune tuned.mlir --device cuda"),
+        (&cudnn(), "tune", "tune --xla-error xla.txt"),
+        (&cudnn().set("STANDIN_CUDNN_FLAWS", "0=wrong"), "tune", "tune --xla-error xla.txt"),
+        (&xla(Machine::with_gpu()), "tune", "tune --xla-error xla.txt"),
         (&host, "bench", "bench tuned.mlir --device sim"),
         (&host, "compile", "compile tuned.mlir --target sm_90 --emit cubin"),
+        (&host, "compile-launch", "compile bundle/launch.json --target sm_90"),
         (&host, "compile-ptx", "compile bundle/kernel.ptx --target sm_90"),
     ] {
         let report = minxla(machine, &format!("{line} --json")).stdout;
@@ -87,6 +103,13 @@ fn no_flag_field_or_code_is_lost() {
     assert!(lost.is_empty(), "these were released, and must stay: {lost:#?}");
     let list = String::from_iter(surface.into_iter().map(|it| it + "\n"));
     assert_file_holds("cli/tests/released/surface.txt", &list);
+}
+
+#[test]
+fn the_exit_statuses_stay() {
+    let machine = stored(Machine::bare());
+    let lines = ["run tuned.mlir", "run gone.mlir", "run tuned.mlir --no-such-flag"];
+    assert_eq!(lines.map(|line| minxla(&machine, line).status), [0, 1, 2]);
 }
 
 #[test]

@@ -336,7 +336,10 @@ fn exported_choices_spare_another_machine_its_trials() {
             user(&text).run(MINXLA, &run).quietly().printed(&["out0: f32[2, 16, 16, 16] = ["]);
         assert_eq!((trials(&run), run.logged("cudnnBackendExecute").len()), (0, 1));
     }
-    assert!(trials(&user(&text).set("STANDIN_SM", "86").run(MINXLA, &run).quietly()) > 0);
+    let verbose = [&run[..], &["--verbose"]].concat();
+    assert!(!user(&text).run(MINXLA, &verbose).stderr.contains("tuning-missed"));
+    let other = user(&text).set("STANDIN_SM", "86").run(MINXLA, &verbose);
+    assert!(trials(&other.ended(0, &["note[tuning-missed]", "sm_86 | cu", "sm_80 | cu"])) > 0);
     assert!(trials(&user(&text.replace("| cudnn:", "| cudnn:9")).run(MINXLA, &run).quietly()) > 0);
     for (text, expected) in [
         (PROGRAM, "shipped:1: it does not start with"),
@@ -345,6 +348,8 @@ fn exported_choices_spare_another_machine_its_trials() {
     ] {
         user(text).run(MINXLA, &run).ended(1, &["error[file-invalid]", expected]);
     }
+    let no_gpu = Machine::bare().file("a.mlir", PROGRAM).set("MINXLA_TUNE_FILE", "gone");
+    no_gpu.run(MINXLA, &run).ended(1, &["error[file-unreadable]", "gone"]);
     tune(&maker, &["--export", "a.mlir"]).ended(1, &["error[file-invalid]"]);
     assert_eq!(std::fs::read_to_string(maker.path("a.mlir")).unwrap(), PROGRAM);
 

@@ -5,6 +5,7 @@ use super::promotion::promote;
 use crate::{DType, Precision};
 use minxla_compiler::Term;
 use minxla_compiler::ops::{Binary, Dot, Relation};
+use std::borrow::Borrow;
 use std::collections::BTreeMap;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -155,7 +156,8 @@ impl Array {
     /// # Ok::<(), minxla::Diagnostic>(())
     /// ```
     #[track_caller]
-    pub fn einsum(formula: &str, arrays: &[&Array]) -> Self {
-        Self::compose("einsum", arrays, |_, args| einsum(formula, args))
+    pub fn einsum(formula: &str, arrays: &[impl Borrow<Array>]) -> Self {
+        let arrays = Vec::from_iter(arrays.iter().map(Borrow::borrow));
+        Self::compose("einsum", &arrays, |_, args| einsum(formula, args))
     }
 }

@@ -289,7 +289,7 @@ impl Array {
     /// `count` positions along one axis, from one that an array holds. If they would stick out, they
     /// are moved inside.
     #[track_caller]
-    pub fn dynamic_slice(&self, axis: isize, start: &Array, count: usize) -> Self {
+    pub fn dynamic_slice(&self, start: &Array, count: usize, axis: isize) -> Self {
         Self::compose("dynamic_slice", &[self, start], |_, args| {
             window(args[0], axis, args[1], |_| count)
                 .map(|(gather, start)| args[0].with(gather, start))
@@ -298,7 +298,7 @@ impl Array {
 
     /// A copy with `update` in the place of such a [`dynamic_slice`](Self::dynamic_slice).
     #[track_caller]
-    pub fn dynamic_update_slice(&self, axis: isize, start: &Array, update: &Array) -> Self {
+    pub fn dynamic_update_slice(&self, update: &Array, start: &Array, axis: isize) -> Self {
         Self::compose("dynamic_update_slice", &[self, start, update], |_, args| {
             let (x, shape) = (args[0], args[2].ty().shape);
             let (gather, start) =

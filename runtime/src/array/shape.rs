@@ -5,6 +5,7 @@ use super::{Array, resolve_axes, resolve_axis};
 use crate::DType;
 use minxla_compiler::ops::{Movement, Padding, Relation};
 use minxla_compiler::{Scalar, Term};
+use std::borrow::Borrow;
 use std::ops::Range;
 
 /// `x` where the column less the row has this `relation` to `diagonal`, and zero elsewhere.
@@ -119,7 +120,7 @@ impl Array {
 
     /// The positions `range` along one axis.
     #[track_caller]
-    pub fn slice(&self, axis: isize, range: Range<usize>) -> Self {
+    pub fn slice(&self, range: Range<usize>, axis: isize) -> Self {
         self.map("slice", |x| {
             Ok(x.narrow(resolve_axis(axis, x.ty().rank())?, range.start, range.len()))
         })
@@ -141,18 +142,19 @@ impl Array {
 
     /// Joins arrays of one shape along a new axis.
     #[track_caller]
-    pub fn stack(arrays: &[&Array], axis: isize) -> Self {
+    pub fn stack(arrays: &[impl Borrow<Array>], axis: isize) -> Self {
         let mut parts = Vec::new();
         for array in arrays {
-            parts.push(array.expand_dims(axis));
+            parts.push(array.borrow().expand_dims(axis));
         }
-        Self::concatenate(&Vec::from_iter(&parts), axis)
+        Self::concatenate(&parts, axis)
     }
 
     /// Joins arrays along an axis that they have.
     #[track_caller]
-    pub fn concatenate(arrays: &[&Array], axis: isize) -> Self {
-        Self::compose("concatenate", arrays, |trace, parts| {
+    pub fn concatenate(arrays: &[impl Borrow<Array>], axis: isize) -> Self {
+        let arrays = Vec::from_iter(arrays.iter().map(Borrow::borrow));
+        Self::compose("concatenate", &arrays, |trace, parts| {
             let axis =
                 resolve_axis(axis, parts.first().ok_or("there is nothing to join")?.ty().rank())?;
             let dtype = parts.iter().map(|part| part.ty().dtype).fold(DType::Bool, promote);

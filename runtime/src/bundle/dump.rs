@@ -77,7 +77,7 @@ impl Dump {
         manifest.target = target
             .filter(|_| device.is_none() || files.contains_key("ptxas.txt"))
             .map(|it| it.to_string());
-        device.iter().for_each(|it| manifest.set_device(&it.to_string()));
+        device.iter().for_each(|it| manifest.set_device(&it.to_string(), target));
 
         let digests =
             String::from_iter(files.values().chain([&manifest.to_bytes()]).map(|it| digest(it)));

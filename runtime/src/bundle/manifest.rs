@@ -2,6 +2,7 @@
 
 use crate::io::file;
 use crate::{Code, Result};
+use minxla_ptx::Target;
 use minxla_toolchain::{Environment, Settings};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -30,6 +31,8 @@ pub struct Manifest {
     pub failure: Failure,
     /// The kind of device that it fails on, unless that is whichever `MINXLA_DEVICE` names.
     pub device: Option<String>,
+    /// The GPU that this was or simulated, such as `sm_86`. Plans differ between them.
+    pub gpu: Option<String>,
     /// The GPU, such as `sm_90`, if assembling for that is all that it takes.
     pub target: Option<String>,
     /// Only [portable](Settings::portable) ones.
@@ -51,6 +54,7 @@ impl Manifest {
             minxla,
             failure,
             device: None,
+            gpu: None,
             target: None,
             settings,
             reduced: false,
@@ -59,7 +63,8 @@ impl Manifest {
 
     /// Records the kind of the device that is called or described so. Another machine need not have a
     /// GPU of the same number.
-    pub fn set_device(&mut self, name: &str) {
+    pub fn set_device(&mut self, name: &str, gpu: Option<Target>) {
+        self.gpu = gpu.map(|it| it.to_string());
         self.device = name
             .split(' ')
             .next()

@@ -22,6 +22,7 @@ use minxla_compiler::{Graph, Literal, Region, plan};
 use minxla_ptx::Target;
 use minxla_toolchain::Settings;
 use std::collections::BTreeMap;
+use std::io;
 use std::path::Path;
 
 /// The name of a bundle's program.
@@ -86,6 +87,28 @@ pub fn anonymous(graph: &Graph) -> Result<Graph> {
     Ok(result)
 }
 
+/// The file `name`, which holds `arrays`.
+pub fn of_arrays(name: &str, arrays: &[(String, Literal)]) -> Result<Files> {
+    let mut bytes = Growing::default();
+    safetensors::write(arrays, &mut bytes).map_err(|why| file::unwritable(name.as_ref(), why))?;
+    Ok([(name.into(), bytes.0)].into())
+}
+
+/// Bytes that fail to grow where a `Vec` would abort.
+#[derive(Default)]
+struct Growing(Vec<u8>);
+
+impl io::Write for Growing {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.try_reserve(bytes.len())?;
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 /// The files of a program and of any inputs.
 pub fn of_program(graph: &Graph, inputs: Option<&[Literal]>) -> Result<Files> {
     let mut files = Files::from([(PROGRAM.into(), graph.to_string().into())]);
@@ -93,10 +116,7 @@ pub fn of_program(graph: &Graph, inputs: Option<&[Literal]>) -> Result<Files> {
         let named = Vec::from_iter(
             inputs.iter().enumerate().map(|(at, it)| (format!("arg{at}"), it.clone())),
         );
-        files.insert(
-            INPUTS.into(),
-            safetensors::write(&named).map_err(|why| file::unwritable(INPUTS.as_ref(), why))?,
-        );
+        files.extend(of_arrays(INPUTS, &named)?);
     }
     Ok(files)
 }

@@ -84,6 +84,9 @@ pub fn report(
         "minxla run .\nminxla reduce . --output ../reduced"
     };
     text += &format!("## To repeat it\n\nIn this folder:\n\n{}", block("sh", steps));
+    if let Some(gpu) = &manifest.gpu {
+        text += &format!("Its kernels are for {gpu}, and `--device sim:{gpu}` simulates them.\n\n");
+    }
     text += match has_data {
         true => "**This bundle holds data from the original program.**\n\n",
         false => {

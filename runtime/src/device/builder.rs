@@ -3,7 +3,7 @@
 use super::cpu::Cpu;
 use super::cuda::Cuda;
 use super::{Backend, Device, Findings, Machine};
-use crate::tuner::Tuner;
+use crate::tuner::{Choices, Tuner};
 use crate::{Code, Diagnostic, Result, Severity, Tuning};
 use minxla_ptx::Target;
 use minxla_toolchain::{Choice, Environment, Settings, Verbosity};
@@ -220,13 +220,15 @@ impl DeviceBuilder {
     /// Opens the device.
     pub fn open(self) -> Result<Device> {
         let (kind, settings, findings) = (self.kind()?, self.settings?, Findings::default());
+        let shipped = settings.tuning_file.as_deref().map(Choices::read).transpose()?;
         let ptx = |backend: Arc<dyn Backend>| {
-            let tuner = Tuner::new(&backend, settings.clone(), &findings)?;
-            Ok(Machine::Ptx(backend, Box::new(tuner)))
+            let tuner =
+                Tuner::new(&backend, settings.clone(), shipped.unwrap_or_default(), &findings);
+            Machine::Ptx(backend, Box::new(tuner))
         };
         let machine = match kind {
             Kind::Cuda(number) => {
-                ptx(Arc::new(Cuda::open(&settings, Some(number), self.stream, &findings)?))?
+                ptx(Arc::new(Cuda::open(&settings, Some(number), self.stream, &findings)?))
             }
             _ if self.stream.is_some() => {
                 let message = format!("the device `{}` cannot use a CUDA stream", self.name);
@@ -234,9 +236,9 @@ impl DeviceBuilder {
                     .with_fix("name the stream's GPU, as cuda:N"));
             }
             Kind::Cpu => Machine::Cpu(Arc::new(Cpu::new(&settings))),
-            Kind::Sim(target) => ptx(simulator(target, &settings)?)?,
+            Kind::Sim(target) => ptx(simulator(target, &settings)?),
             Kind::Auto => match Cuda::open(&settings, None, None, &findings) {
-                Ok(cuda) => ptx(Arc::new(cuda))?,
+                Ok(cuda) => ptx(Arc::new(cuda)),
                 Err(error) if is_at_fault(&settings, error.code()) => return Err(error),
                 Err(error) => {
                     if settings.verbosity != Verbosity::Quiet {

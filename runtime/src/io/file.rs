@@ -5,7 +5,7 @@ use minxla_compiler::stablehlo::BYTECODE_MAGIC;
 use minxla_toolchain::text::decode;
 use std::fmt::Display;
 use std::fs::{File, Permissions};
-use std::io::{Read, Write};
+use std::io::{BufWriter, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
@@ -67,21 +67,31 @@ pub fn make_folder(path: &Path) -> Result<()> {
 
 /// Writes a file. One that is there already is replaced only by a whole new one.
 pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
+    write_with(path, |file| Ok(file.write_all(bytes)?))
+}
+
+/// The same, for contents that are not in one piece.
+pub fn write_with(path: &Path, contents: impl FnOnce(&mut dyn Write) -> Outcome<()>) -> Result<()> {
+    let fill = |file: &File| -> Outcome<()> {
+        let mut file = BufWriter::new(file);
+        contents(&mut file)?;
+        Ok(file.flush()?)
+    };
     let write = || -> Outcome<()> {
         let existing = path.metadata().ok();
         // A pipe or a device must be written to, and not replaced.
         if existing.as_ref().is_some_and(|it| !it.is_file()) {
-            return Ok(std::fs::write(path, bytes)?);
+            return fill(&File::create(path)?);
         }
         let target = path.canonicalize().or_else(|_| std::path::absolute(path))?;
         let folder = target.parent().ok_or("it is no file")?;
         // A missing folder is reported as that, and not under a temporary name.
         folder.metadata()?;
-        let mut file = tempfile::Builder::new()
+        let file = tempfile::Builder::new()
             .permissions(Permissions::from_mode(0o666))
             .tempfile_in(folder)?;
         existing.map(|old| file.as_file().set_permissions(old.permissions())).transpose()?;
-        file.write_all(bytes)?;
+        fill(file.as_file())?;
         file.as_file().sync_data()?;
         file.persist(target)?;
         Ok(())

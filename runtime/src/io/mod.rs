@@ -37,8 +37,7 @@ pub fn save(path: impl AsRef<Path>, tree: &impl Tree) -> Result<()> {
             return Err(file::unwritable(path, format!("the name `{name}` is taken")));
         }
     }
-    let bytes = safetensors::write(&Vec::from_iter(arrays));
-    file::write(path, &bytes.map_err(|why| file::unwritable(path, why))?)
+    file::write_with(path, |file| safetensors::write(&Vec::from_iter(arrays), file))
 }
 
 fn named(tree: &impl Tree) -> Vec<(String, Array)> {
@@ -85,7 +84,8 @@ pub fn restore<T: Tree>(path: impl AsRef<Path>, template: &T) -> Result<T> {
 
 /// Writes a `.npy` file. As JAX does, it stores `bf16` as two bytes of no type.
 pub fn save_npy(path: impl AsRef<Path>, array: &Array) -> Result<()> {
-    file::write(path.as_ref(), &npy::write(&array.node()?.literal()?))
+    let array = array.node()?.literal()?;
+    file::write_with(path.as_ref(), |file| npy::write(&array, file))
 }
 
 /// Reads a `.npy` file, in either order of axes and of bytes.

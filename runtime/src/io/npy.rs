@@ -3,7 +3,7 @@
 use super::file::Outcome;
 use crate::DType;
 use minxla_compiler::{Literal, Type};
-use std::io::Read;
+use std::io::{Read, Write};
 
 /// How such a file starts.
 pub const MAGIC: &[u8] = b"\x93NUMPY";
@@ -77,33 +77,30 @@ pub fn read(mut file: impl Read) -> Outcome<Literal> {
         return Err(format!("there is more after its {ty}").into());
     }
     let stored = Literal::from_bytes(ty, bytes)?;
-    Ok(if is_fortran { from_columns(&stored) } else { stored })
+    if is_fortran { from_columns(&stored) } else { Ok(stored) }
 }
 
 /// The array whose elements `stored` has with the first axis varying fastest.
-fn from_columns(stored: &Literal) -> Literal {
+fn from_columns(stored: &Literal) -> Outcome<Literal> {
     let (ty, size) = (stored.ty(), stored.ty().dtype.bytes());
-    Literal::from_fn(ty.clone(), |position| {
+    let mut bytes = Vec::new();
+    bytes.try_reserve_exact(ty.bytes()).map_err(std::io::Error::from)?;
+    for position in 0..ty.len() {
         let mirror = |(rest, at), &length| (rest / length, at * length + rest % length);
         let (_, at) = ty.shape.iter().rfold((position, 0), mirror);
-        stored.bytes()[at * size..][..size]
-            .iter()
-            .rfold(0, |bits, &byte| bits << 8 | u64::from(byte))
-    })
+        bytes.extend(&stored.bytes()[at * size..][..size]);
+    }
+    Ok(Literal::from_bytes(ty.clone(), bytes)?)
 }
 
-/// The bytes of a file that holds `array`.
-pub fn write(array: &Literal) -> Vec<u8> {
+/// Writes a file that holds `array`.
+pub fn write(array: &Literal, file: &mut dyn Write) -> Outcome<()> {
     let code = CODES.iter().find(|it| it.0 == array.ty().dtype).map_or("", |it| it.1);
     let shape = String::from_iter(array.ty().shape.iter().map(|size| format!("{size},")));
     let header = format!("{{'descr': '<{code}', 'fortran_order': False, 'shape': ({shape})}}");
     // The elements start at a multiple of 64 bytes.
     let header = format!("{header:0$}\n", (header.len() + 11).next_multiple_of(64) - 11);
-    [
-        b"\x93NUMPY\x01\x00",
-        &(header.len() as u16).to_le_bytes()[..],
-        header.as_bytes(),
-        array.bytes(),
-    ]
-    .concat()
+    let length = (header.len() as u16).to_le_bytes();
+    let parts = [MAGIC, &[1, 0], &length, header.as_bytes(), array.bytes()];
+    Ok(parts.into_iter().try_for_each(|part| file.write_all(part))?)
 }

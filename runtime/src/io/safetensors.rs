@@ -5,9 +5,10 @@ use crate::DType;
 use crate::device::host_vector;
 use minxla_compiler::{Literal, Type};
 use safetensors::Dtype;
-use safetensors::tensor::{Metadata, TensorInfo, TensorView};
+use safetensors::tensor::{Metadata, TensorInfo};
+use std::cmp::Reverse;
 use std::fmt::Display;
-use std::io::Read;
+use std::io::{Read, Write};
 
 /// The format's own limit.
 const LONGEST_HEADER: usize = 100_000_000;
@@ -66,13 +67,26 @@ pub fn read(mut file: impl Read) -> Outcome<Vec<(String, Literal)>> {
     if next(1).is_ok() { Err(broken(&"there is more after its arrays").into()) } else { Ok(arrays) }
 }
 
-/// The bytes of a file that holds `arrays`.
-pub fn write(arrays: &[(String, Literal)]) -> Outcome<Vec<u8>> {
-    let mut views = Vec::new();
-    for (name, array) in arrays {
-        let (_, dtype) =
-            DTYPES.iter().find(|(ours, _)| *ours == array.ty().dtype).ok_or("unknown type")?;
-        views.push((name, TensorView::new(*dtype, array.ty().shape.clone(), array.bytes())?));
+/// Writes a file that holds `arrays`, straight from them.
+pub fn write(arrays: &[(String, Literal)], file: &mut dyn Write) -> Outcome<()> {
+    // With the widest elements first, each array is aligned for readers that map the file.
+    let mut arrays = Vec::from_iter(arrays);
+    arrays.sort_by_key(|(_, array)| Reverse(array.ty().dtype.bytes()));
+    let (mut entries, mut end) = (Vec::new(), 0);
+    for (name, array) in &arrays {
+        let Type { dtype, shape } = array.ty().clone();
+        let &(_, dtype) = DTYPES.iter().find(|(ours, _)| *ours == dtype).ok_or("unknown type")?;
+        let data_offsets = (end, end + array.bytes().len());
+        entries.push((name.clone(), TensorInfo { dtype, shape, data_offsets }));
+        end = data_offsets.1;
     }
-    Ok(safetensors::serialize(views, Some([VERSION.map(String::from).into()].into()))?)
+    let version = [VERSION.map(String::from).into()].into();
+    let mut header = serde_json::to_vec(&Metadata::new(Some(version), entries)?)?;
+    header.resize(header.len().next_multiple_of(8), b' ');
+    if header.len() > LONGEST_HEADER {
+        return Err("the names of its arrays do not fit the 100 MB of a header".into());
+    }
+    file.write_all(&(header.len() as u64).to_le_bytes())?;
+    file.write_all(&header)?;
+    Ok(arrays.iter().try_for_each(|(_, array)| file.write_all(array.bytes()))?)
 }

@@ -130,8 +130,8 @@ impl Embedding {
 pub struct LayerNorm {
     /// The scale of each feature.
     pub weight: Array,
-    /// The shift of each feature.
-    pub bias: Array,
+    /// The shift of each feature. Set it to `None` for a layer with no bias.
+    pub bias: Option<Array>,
     /// What is added to the variance.
     pub epsilon: f64,
 }
@@ -144,7 +144,7 @@ impl LayerNorm {
     pub fn new(features: usize, epsilon: f64) -> Self {
         Self {
             weight: Array::ones([features], DType::F32),
-            bias: Array::zeros([features], DType::F32),
+            bias: Some(Array::zeros([features], DType::F32)),
             epsilon,
         }
     }
@@ -154,7 +154,7 @@ impl LayerNorm {
     pub fn apply(&self, x: &Array) -> Array {
         let wide = widen(x);
         let centred = &wide - wide.mean([-1]).expand_dims(-1);
-        narrow(by_root_mean_square(&centred, self.epsilon) * &self.weight + &self.bias, x)
+        narrow(shifted(by_root_mean_square(&centred, self.epsilon) * &self.weight, &self.bias), x)
     }
 }
 
@@ -195,8 +195,8 @@ impl RmsNorm {
 pub struct BatchNorm {
     /// The scale of each feature.
     pub weight: Array,
-    /// The shift of each feature.
-    pub bias: Array,
+    /// The shift of each feature. Set it to `None` for a layer with no bias.
+    pub bias: Option<Array>,
     /// The mean that training has seen. Its gradient is zero.
     pub running_mean: Array,
     /// The variance that training has seen. Its gradient is zero.
@@ -215,7 +215,7 @@ impl BatchNorm {
             (Array::ones([features], DType::F32), Array::zeros([features], DType::F32));
         Self {
             weight: ones.clone(),
-            bias: zeros.clone(),
+            bias: Some(zeros.clone()),
             running_mean: zeros,
             running_var: ones,
             epsilon,
@@ -243,9 +243,7 @@ impl BatchNorm {
 
     #[track_caller]
     fn normalise(&self, x: &Array, mean: &Array, variance: &Array) -> Array {
-        narrow(
-            (widen(x) - mean) * ((variance + self.epsilon).rsqrt() * &self.weight) + &self.bias,
-            x,
-        )
+        let scale = (variance + self.epsilon).rsqrt() * &self.weight;
+        narrow(shifted((widen(x) - mean) * scale, &self.bias), x)
     }
 }

@@ -30,6 +30,7 @@ pub use minxla_sim::Counts;
 pub mod files {
     pub use crate::io::file::{
         Outcome, invalid, make_folder, parsed, read_source, read_text, unwritable, write,
+        write_with,
     };
     pub use crate::io::npy::{MAGIC as NPY_MAGIC, read as read_npy, write as write_npy};
     pub use crate::io::safetensors::{read as read_safetensors, write as write_safetensors};

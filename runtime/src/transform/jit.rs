@@ -75,7 +75,7 @@ fn why_again<'a>(
 /// as it is called. Arrays that it captures are fixed when it is traced. If it has to compile again,
 /// the device's [findings](Device::findings) say why.
 ///
-/// The result is `Send` and `Sync` if `f` is.
+/// The result is `Send` and `Sync` if `f` and what it returns are.
 ///
 /// ```
 /// # use minxla::{Array, jit};

@@ -86,7 +86,8 @@ pub fn map<T: Tree>(tree: &T, mut f: impl FnMut(&Array) -> Array) -> T {
     map_with_path(tree, |_, array| f(array))
 }
 
-/// The tree of `f` of each two arrays that stand at the same place in `a` and `b`.
+/// The tree of `f` of each two arrays that stand at the same path in `a` and `b`. It has the settings
+/// of `a`, and those of `b` may differ.
 ///
 /// ```
 /// # use minxla::{Array, grad, tree};
@@ -99,10 +100,7 @@ pub fn map<T: Tree>(tree: &T, mut f: impl FnMut(&Array) -> Array) -> T {
 #[track_caller]
 pub fn zip_map<T: Tree>(a: &T, b: &T, mut f: impl FnMut(&Array, &Array) -> Array) -> T {
     let mut others = arrays(b).into_iter();
-    match Outline::of(a)
-        .without_types()
-        .require(&Outline::of(b).without_types(), "zip_map: the trees differ")
-    {
+    match Outline::of(a).require_paths(Outline::of(b), "zip_map: the trees differ") {
         Ok(()) => map(a, |own| f(own, &others.next().unwrap_or_else(|| own.clone()))),
         Err(error) => rebuild(a, Err(error), Location::caller()),
     }

@@ -26,11 +26,6 @@ impl Outline {
         Self { settings, arrays }
     }
 
-    pub fn without_types(mut self) -> Self {
-        self.arrays.iter_mut().for_each(|(_, ty)| *ty = None);
-        self
-    }
-
     fn entries(&self) -> impl Iterator<Item = (&str, String)> {
         let ty = |ty: &Option<Type>| ty.as_ref().map_or("an array".into(), Type::to_string);
         let settings = self
@@ -50,6 +45,12 @@ impl Outline {
         }));
         all.extend((all.is_empty() && self != other).then(|| "it has other parts".into()));
         all
+    }
+
+    /// Fails with the `complaint` unless `other` has arrays at the same paths.
+    pub fn require_paths(mut self, mut other: Self, complaint: &str) -> Result<()> {
+        self.arrays.iter_mut().chain(&mut other.arrays).for_each(|(_, ty)| *ty = None);
+        if self.arrays == other.arrays { Ok(()) } else { self.require(&other, complaint) }
     }
 
     /// Fails with the `complaint` unless `other` is the same.

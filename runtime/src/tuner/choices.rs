@@ -6,7 +6,8 @@
 //! ```
 
 use crate::io::file::read_text;
-use crate::{Code, Diagnostic, Result};
+use crate::{Code, Diagnostic, Result, Severity};
+use minxla_compiler::plan::Problem;
 use minxla_toolchain::text::word;
 use std::collections::BTreeMap;
 use std::fmt;
@@ -72,6 +73,19 @@ impl Choices {
 
     pub(super) fn winner(&self, question: &Question) -> Option<String> {
         self.0.get(question).map(|[name, _]| name.clone())
+    }
+
+    /// The note that these, which are from `path`, have no usable answer to `question`.
+    pub(super) fn miss(&self, path: &Path, question: &Question, problem: &Problem) -> Diagnostic {
+        let message = format!("{} has no choice to use for {problem}", word(path));
+        let note = Diagnostic::new(Code::TuningMissed, message)
+            .with_severity(Severity::Note)
+            .with_evidence(format!("wanted: {}", question[1..].join(" | ")))
+            .with_fix("add one on this machine, with `minxla tune PROGRAM --export FILE`");
+        let others = self.0.iter().filter(|(other, _)| other[0] == question[0]);
+        others.fold(note, |note, (other, [winner, _])| {
+            note.with_evidence(format!("it has: {} | {winner}", other[1..].join(" | ")))
+        })
     }
 
     /// Takes in `newer`, whose choices replace any for the same questions.

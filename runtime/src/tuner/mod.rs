@@ -68,12 +68,11 @@ impl Tuner {
     pub fn new(
         backend: &Arc<dyn Backend>,
         settings: Settings,
+        shipped: Choices,
         findings: &Findings,
-    ) -> Result<Self> {
-        let shipped =
-            settings.tuning_file.as_deref().map(Choices::read).transpose()?.unwrap_or_default();
+    ) -> Self {
         let (backend, cache, findings) = (backend.clone(), Cache::new(&settings), findings.clone());
-        Ok(Self { backend, settings, cache, findings, shipped, used: Mutex::default() })
+        Self { backend, settings, cache, findings, shipped, used: Mutex::default() }
     }
 
     pub fn choices(&self) -> Choices {
@@ -95,6 +94,9 @@ impl Tuner {
         let candidates = self.candidates(&case)?;
         if candidates.iter().filter(|it| it.objection.is_none()).all(Candidate::is_planned) {
             return Ok(None);
+        }
+        if let Some(path) = &self.settings.tuning_file {
+            self.findings.add(self.shipped.miss(path, &case.question, case.workshop.problem));
         }
         match self.hold_contest(case, &candidates, &mut used) {
             Err(error) if error.code() == Code::OutOfMemory => {

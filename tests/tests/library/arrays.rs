@@ -38,7 +38,7 @@ fn types_are_promoted_as_in_jax() {
 fn functions_give_what_numpy_gives() {
     let x = on_sim(array![[1f32, -2.0], [3.0, 4.0]].reversed_axes()).t();
     assert_eq!(x.to_ndarray::<f32>().unwrap(), array![[1.0, -2.0], [3.0, 4.0]].into_dyn());
-    let (row, stack) = (x.slice(0, 1..2).reshape([2]), counting(&[2, 1, 1, 2]));
+    let (row, stack) = (x.slice(1..2, 0).reshape([2]), counting(&[2, 1, 1, 2]));
     for (array, expected) in [
         (x.matmul(&row), &[-5.0, 25.0][..]),
         (row.matmul(&x), &[15.0, 10.0]),

@@ -1,16 +1,16 @@
 //! Code as a user of a release may have written it, and a checkpoint that one saved. Add to this
 //! file, and never change what is in it: see docs/stability.md.
 
-use minxla::index::{Ellipsis, NewAxis, Step};
+use minxla::index::{Ellipsis, Index, NewAxis, Step};
 use minxla::nn::{AdamW, BatchNorm, Convolution, Dense, Embedding, LayerNorm, RmsNorm, Sgd};
 use minxla::stablehlo::{self, Program};
 use minxla::{
-    Array, Code, Conv, DType, Device, DeviceBuilder, Diagnostic, MemoryUsage, Padding, Precision,
-    Result, Severity, Tree, Tuning, cond, grad, half, io, jit, jvp, ndarray, nn, random, scan,
-    stop_gradient, tree, value_and_grad, vjp, vmap, while_loop,
+    Array, Code, Conv, DType, Device, DeviceBuilder, Diagnostic, Element, MemoryUsage, Operand,
+    Padding, Precision, Result, Severity, Tree, Tuning, cond, grad, half, io, jit, jvp, ndarray,
+    nn, random, scan, stop_gradient, tree, value_and_grad, vjp, vmap, while_loop,
 };
-use std::collections::BTreeMap;
-use std::ops::Range;
+use std::collections::{BTreeMap, HashMap};
+use std::ops::{Range, RangeFrom, RangeFull, RangeInclusive, RangeTo};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -58,14 +58,15 @@ signatures! { Array;
     get: fn(A, (Ellipsis, NewAxis, Step<Range<isize>>, isize)) -> Array;
     set add_at: fn(A, A, f64) -> Array;
     take take_along_axis: fn(A, A, isize) -> Array;
-    dynamic_slice: fn(A, isize, A, usize) -> Array;
-    dynamic_update_slice: fn(A, isize, A, A) -> Array;
+    dynamic_slice: fn(A, A, usize, isize) -> Array;
+    dynamic_update_slice: fn(A, A, A, isize) -> Array;
     top_k: fn(A, usize) -> [Array; 2];
     move_axis: fn(A, isize, isize) -> Array;
     pad: fn(A, [(usize, usize); 1], f64) -> Array;
-    slice: fn(A, isize, Range<usize>) -> Array;
+    slice: fn(A, Range<usize>, isize) -> Array;
     split: fn(A, isize) -> [Array; 3];
     stack concatenate: fn(&[A], isize) -> Array;
+    stack concatenate: fn(&[Array], isize) -> Array;
     device_address: fn(A) -> Result<u64>;
     from_device_address: unsafe fn(&Device, u64, Sizes, DType, ()) -> Array;
 }
@@ -178,14 +179,91 @@ signatures! { Code;
     PtxasTimeout PtxasCrashed PtxasRejected CubinRefused PtxTooNew JitRejected JitTimeout
     NoAssembler KernelMissing CudnnMissing CudnnIncomplete CudnnMixed CudnnTooOld
     CudnnUnsupportedVersion CudnnKnownBad CudnnWrongCuda CudnnGpuUnsupported CudnnInitFailed
-    CudnnEnginesFailed CudnnWrongResult CublasFailed CublasWrongResult TrialFatal PtxInvalid
-    PtxUnsupported LaunchInvalid KernelOutOfBounds KernelMisaligned KernelRace
+    CudnnEnginesFailed CudnnWrongResult CublasFailed CublasWrongResult TrialFatal TuningMissed
+    PtxInvalid PtxUnsupported LaunchInvalid KernelOutOfBounds KernelMisaligned KernelRace
     KernelUninitialized KernelDivergent KernelEndless KernelTrap: Code;
     name: fn(Code) -> &'static str;
 }
 
 const fn shared<T: Send + Sync + std::fmt::Debug>() {}
 const _: () = shared::<(Array, Conv, Device, Diagnostic, MemoryUsage, AdamW<Network>)>();
+
+/// Compiles only while each type has the bound that it is listed under.
+macro_rules! bounds {
+    ($($bound:path: $($ty:ty),+;)*) => {$(const _: () = {
+        const fn has<T: $bound>() {}
+        $(has::<$ty>();)+
+    };)*};
+}
+
+type Ranges<T> = (T, Range<T>, RangeFrom<T>, RangeTo<T>, RangeInclusive<T>, Step<Range<T>>);
+
+bounds! {
+    Element: bool, i8, i16, i32, i64, u8, u16, u32, u64, half::f16, half::bf16, f32, f64;
+    Operand: Array, A, f32, f64, i32, i64, u32, u64, usize;
+    Index: Ranges<i32>, Ranges<i64>, Ranges<isize>, Ranges<usize>, (Array, A),
+        (RangeFull, Step<RangeFull>, i32), (i32, i32, i32, i32, i32);
+    Tree: (), (Array,), Box<Array>, [Array; 2], HashMap<u8, Array>, ((), (), (), ()),
+        ((), (), (), (), ()), ((), (), (), (), (), ());
+    Send: DeviceBuilder, Program;
+    Sync: DeviceBuilder, Program;
+    std::fmt::Display: Array, Device;
+    std::error::Error: Diagnostic;
+}
+
+/// Compiles only while each of these fields can be written, and has that type.
+macro_rules! fields {
+    ($($home:ty { $($($name:ident)+: $ty:ty),+ })*) => {$($($(
+        const _: fn(&mut $home) -> &mut $ty = |it| &mut it.$name;
+    )+)+)*};
+}
+
+fields! {
+    Dense { weight: Array, bias: Option<Array> }
+    Convolution { weight: Array, bias: Option<Array>, options: Conv }
+    Embedding { weight: Array }
+    LayerNorm { weight: Array, bias: Option<Array>, epsilon: f64 }
+    RmsNorm { weight: Array, epsilon: f64 }
+    BatchNorm { weight running_mean running_var: Array, bias: Option<Array>, epsilon: f64 }
+    Sgd<Array> { rate: Array }
+    AdamW<Array> { rate steps: Array }
+}
+
+#[test]
+fn names_as_they_print() {
+    let names = format!("{} {} {} {}", DType::Bf16, DType::Bool, Code::NoDevice, Severity::Warning);
+    assert_eq!(names, "bf16 bool no-device warning");
+}
+
+struct Wrapper<T> {
+    inner: T,
+}
+
+tree!(Wrapper<T> { inner });
+
+struct Scaled(Array, f64);
+
+impl Tree for Scaled {
+    fn walk(&self, walker: &mut tree::Walker) -> Self {
+        Self(walker.field("values", &self.0), walker.setting("scale", &self.1))
+    }
+}
+
+#[test]
+fn trees_of_ones_own() -> Result<()> {
+    let apply = jit(|it: &Wrapper<Scaled>| &it.inner.0 * it.inner.1);
+    let _: &(dyn Send + Sync) = &apply;
+    let [a, b] = [2.0, 3.0].map(|scale| Wrapper { inner: Scaled(5f32.into(), scale) });
+    assert_eq!([apply(&a).item::<f32>()?, apply(&b).item()?], [10.0, 15.0]);
+    tree::map_with_path(&a, |path, array| {
+        assert_eq!(path, "inner.values");
+        array.clone()
+    });
+    // An optimiser goes on when a setting of its weights changes.
+    let (next, _) = Sgd::new(&a, 0.5).update(&b, &b);
+    assert_eq!((next.inner.0.item::<f32>()?, next.inner.1), (2.5, 3.0));
+    Ok(())
+}
 
 #[test]
 fn operators_and_transforms() -> std::result::Result<(), Box<dyn std::error::Error>> {
