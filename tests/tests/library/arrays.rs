@@ -1,6 +1,6 @@
 //! Types, shapes and edge cases of the functions on arrays.
 
-use crate::{counting, floats, on_sim};
+use super::{counting, floats, on_sim};
 use half::f16;
 use minxla::{Array, Conv, DType, Padding, grad, nn, random};
 use ndarray::array;

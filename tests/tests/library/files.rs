@@ -1,6 +1,6 @@
 //! Arrays and programs in files.
 
-use crate::{SIM, counting, floats};
+use super::{SIM, counting, floats};
 use minxla::{Array, Code, DType, Precision, io, nn, random, stablehlo, tree, vmap};
 use std::collections::BTreeMap;
 use std::fs;

@@ -1,6 +1,6 @@
 //! Bad arguments give errors that say what and where.
 
-use crate::{counting, on_sim};
+use super::{counting, on_sim};
 use minxla::index::{Ellipsis, Step};
 use minxla::{
     Array, Code, Conv, DType, Device, Padding, cond, grad, jit, jvp, nn, random, scan, tree, vjp,

@@ -344,7 +344,7 @@ fn step((network, adam, sgd): &Training) -> Training {
 const CHECKPOINT: &str = "tests/library/checkpoint-1.safetensors";
 
 fn numbers(tree: &impl Tree) -> Vec<f32> {
-    tree::arrays(tree).iter().flat_map(|it| crate::floats(&it.astype(DType::F32))).collect()
+    tree::arrays(tree).iter().flat_map(|it| super::floats(&it.astype(DType::F32))).collect()
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! What transforms trace, keep and nest.
 
-use crate::{counting, floats, on_sim};
+use super::{counting, floats, on_sim};
 use minxla::{
     Array, Code, DType, Device, Padding, cond, grad, jit, nn, scan, stablehlo, stop_gradient,
     tooling, tree, value_and_grad, vmap, while_loop,

@@ -1,0 +1,23 @@
+//! The tests that cross crates. They are one program, which builds faster than many and keeps all
+//! cores busy to its end. Only `memory.rs` is apart, for its allocator.
+
+mod accuracy;
+mod assembly;
+mod attention;
+mod batching;
+mod bindings;
+mod bytecode;
+mod contractions;
+mod cuda;
+mod cudnn;
+mod embedding;
+mod fuzz;
+mod gradients;
+mod kernels;
+mod library;
+mod numbers;
+mod passes;
+mod plans;
+mod stablehlo;
+mod threads;
+mod tuning;
