@@ -56,9 +56,9 @@ pub struct Job {
 }
 
 impl Job {
-    /// Whether `text` is meant as a `launch.json`.
-    pub fn is_described_by(text: &str) -> bool {
-        text.trim_start().starts_with('{')
+    /// Whether `text`, which the file at `path` holds, is meant as a `launch.json`.
+    pub fn is_described_by(path: &Path, text: &str) -> bool {
+        files::has_extension(path, "json") || text.trim_start().starts_with('{')
     }
 
     /// `text` is what the file at `path` holds.

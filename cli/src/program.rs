@@ -77,7 +77,7 @@ impl Program {
         }
         if !bytes.starts_with(stablehlo::BYTECODE_MAGIC)
             && let text = decode(&bytes)
-            && Job::is_described_by(&text)
+            && Job::is_described_by(&path, &text)
         {
             return Job::read(&path, &text, inputs).map(Source::Launch);
         }

@@ -49,7 +49,7 @@ pub fn read_all_arrays(paths: &[PathBuf], name: impl Fn(usize, &Path) -> String)
     Ok(arrays)
 }
 
-fn has_extension(path: &Path, extension: &str) -> bool {
+pub fn has_extension(path: &Path, extension: &str) -> bool {
     path.extension().is_some_and(|it| it.eq_ignore_ascii_case(extension))
 }
 

@@ -35,7 +35,7 @@ fn a_bad_launch_is_explained_on_either_device_and_the_old_output_stays() {
         ("\": 0", "\": 4000000000", "bytes of shared memory for a block"),
         ("shared_bytes", "shared", "unknown field `shared`"),
         ("kernel.ptx", "gone.ptx", "error[file-unreadable]: cannot read job/gone.ptx"),
-        ("{\"ptx\"", "func.func {\"ptx\"", "error[program-invalid]: job/launch.json:1:"),
+        ("{\"ptx\"", "// Ours\n{\"ptx\"", "job/launch.json: expected value at line 1"),
     ] {
         let machine = with_job(Machine::with_gpu())
             .file("job/launch.json", LAUNCH.replace(from, to))
