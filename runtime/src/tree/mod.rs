@@ -86,8 +86,8 @@ pub fn map<T: Tree>(tree: &T, mut f: impl FnMut(&Array) -> Array) -> T {
     map_with_path(tree, |_, array| f(array))
 }
 
-/// The tree of `f` of each two arrays that stand at the same path in `a` and `b`. It has the settings
-/// of `a`, and those of `b` may differ.
+/// The tree of `f` of each two arrays that stand at the same path in `a` and `b`. It has the
+/// settings of `a`, and those of `b` may differ.
 ///
 /// ```
 /// # use minxla::{Array, grad, tree};
