@@ -19,6 +19,7 @@ fn provoke(code: Code) -> String {
     let cudnn = |name, value| convolve(gpu().with_cudnn().set(name, value));
     let cublas = |name, value| output(host(&gpu().with_cudnn().set(name, value), &["dense"]));
     let job = |file, text: String| output(scale(&with_job(gpu()).file(file, text), "sim"));
+    let program = |text: &str| output(minxla(&gpu().file("a.mlir", text), "run a.mlir"));
     let kernel = |ending: &str| {
         job(
             "job/kernel.ptx",
@@ -115,8 +116,8 @@ fn provoke(code: Code) -> String {
             host(&machine, &["convolve"]);
             convolve(machine)
         }
-        ProgramInvalid => job("job/launch.json", "module {".into()),
-        ProgramUnsupported => job("job/launch.json", "\"stablehlo.fft\"() : () -> ()".into()),
+        ProgramInvalid => program("module {"),
+        ProgramUnsupported => program("\"stablehlo.fft\"() : () -> ()"),
         PtxInvalid => kernel("bra NOWHERE;"),
         PtxUnsupported => kernel("wgmma.fence.sync.aligned;"),
         LaunchInvalid => job("job/launch.json", LAUNCH.replace("[3, 1, 1]", "[2000]")),
