@@ -1,7 +1,7 @@
 //! NVIDIA's real software, as `scripts/test` installs it. Tests that use it are `#[ignore]`d.
 
 use crate::machine::Machine;
-use minxla_ptx::{Assembler, Cubin, Target};
+use minxla_ptx::{Assembler, Cubin, Kernel, Module, Target};
 use minxla_toolchain::cache::Cache;
 use minxla_toolchain::ptxas::Ptxas;
 use minxla_toolchain::{Candidate, Environment, Result, Settings};
@@ -44,10 +44,35 @@ fn uncached() -> Settings {
     Settings::new(Environment::new([("MINXLA_CACHE_DIR", "off")])).unwrap()
 }
 
-/// The machine code in a cubin, as text.
-pub fn disassemble(cubin: &[u8]) -> String {
+/// One cubin of the kernels in `texts`, and the machine code of each as text. They go together
+/// because nvdisasm takes far longer to start than to work.
+pub fn machine_code(ptxas: &Ptxas, texts: &[&str], target: Target) -> (Cubin, Vec<String>) {
+    let modules = texts.iter().enumerate().map(|(at, text)| {
+        // Each kernel has counters of its own.
+        let mut module =
+            Module::parse(&text.replace("counters", &format!("counters{at}_"))).unwrap();
+        module.kernels[0].name = format!("k{at}");
+        module
+    });
+    let join = |mut all: Module, mut next: Module| {
+        next.variables.retain(|it| !all.variables.contains(it));
+        all.variables.extend(next.variables);
+        all.kernels.extend(next.kernels);
+        Module {
+            version: all.version.max(next.version),
+            target: all.target.max(next.target),
+            ..all
+        }
+    };
+    let all = modules.reduce(join).unwrap();
+    let cubin = assemble(ptxas, &all.to_string(), target).unwrap();
     let nvdisasm = file("nvdisasm", "nvidia/cu13/bin/nvdisasm");
-    Machine::bare().file("cubin", cubin).run(nvdisasm, &["cubin"]).ended(0, &[]).stdout
+    let run = Machine::bare().file("cubin", &cubin.image).run(nvdisasm, &["cubin"]).ended(0, &[]);
+    let code = |kernel: &Kernel| {
+        let label = format!("\n.text.{}:", kernel.name);
+        run.stdout.split("\t.section").find(|it| it.contains(&label)).unwrap().into()
+    };
+    (cubin, all.kernels.iter().map(code).collect())
 }
 
 /// The folder of the toolkit's link-time stub, which is called `libcuda.so`.

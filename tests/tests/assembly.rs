@@ -138,12 +138,7 @@ fn known_miscompilations_are_avoided() {
     }
     for ptxas in nvidia::PTXAS.map(probe) {
         let target = Target(if ptxas.targets.contains(&90) { 90 } else { 80 });
-        let code = |graph: Graph| {
-            nvidia::disassemble(
-                &assemble(&ptxas, &kernels(&graph, target)[0].ptx, target).unwrap().image,
-            )
-        };
-        for graph in [
+        let graphs = [
             graph(DType::I64, &[], |x, _| is_negative(-x)),
             graph(DType::I64, &[], |x, _| is_negative(x.like(0.0) - x)),
             graph(DType::I64, &[], |x, _| is_negative(x.like(1.0) - x - x.like(1.0))),
@@ -151,19 +146,16 @@ fn known_miscompilations_are_avoided() {
             graph(DType::I64, &[], |x, _| is_negative(x * -1.0)),
             graph(DType::I64, &[], |x, _| is_negative(x / -1.0)),
             graph(DType::I64, &[], |x, _| is_negative(x.apply(Unary::Abs))),
-        ] {
-            assert!(
-                code(graph.clone()).contains("LDG.E.64"),
-                "{} ignores a word in\n{graph}",
-                ptxas.version
-            );
+            graph(DType::I32, &[], |x, _| is_negative(x.apply(Unary::Abs))),
+            graph(DType::I32, &[], |x, y| x.with(Binary::Max, x * -1.0).with(Binary::Max, y)),
+        ];
+        let texts = graphs.each_ref().map(|graph| kernels(graph, target).remove(0).ptx);
+        let (_, codes) = nvidia::machine_code(&ptxas, &texts.each_ref().map(|it| &**it), target);
+        let [wide @ .., narrow, nested] = &codes[..] else { unreachable!() };
+        for (code, graph) in wide.iter().zip(&graphs) {
+            assert!(code.contains("LDG.E.64"), "{} ignores a word in\n{graph}", ptxas.version);
         }
-        assert!(
-            code(graph(DType::I32, &[], |x, _| is_negative(x.apply(Unary::Abs)))).contains("LDG")
-        );
-        let nested =
-            graph(DType::I32, &[], |x, y| x.with(Binary::Max, x * -1.0).with(Binary::Max, y));
-        assert!(!code(nested).contains("VIMNMX3"), "{}", ptxas.version);
+        assert!(narrow.contains("LDG") && !nested.contains("VIMNMX3"), "{}", ptxas.version);
     }
 }
 

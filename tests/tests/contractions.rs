@@ -74,9 +74,14 @@ fn every_tile_in_every_layout() {
                     kernel.workspace_bytes > 0,
                     kernel.geometry.shared_bytes,
                 )) {
-                    let want = want.get_or_insert_with(|| a.dot(&b.t()));
-                    let want = want.iter().map(|&it| Scalar::from_f64(dtype, it + 0.0));
-                    let is_right = launch(&device, &kernel, &inputs).scalars().eq(want);
+                    let want = want.get_or_insert_with(|| {
+                        let (ty, product) = (Type::new(dtype, &size[..2]), a.dot(&b.t()));
+                        let mut values = product.iter().map(|&it| it + 0.0);
+                        Literal::from_fn(ty, |_| {
+                            Scalar::from_f64(dtype, values.next().unwrap()).bits()
+                        })
+                    });
+                    let is_right = launch(&device, &kernel, &inputs) == *want;
                     assert!(is_right, "{dtype} on sm_{sm}, {size:?} as {tile:?}, layout {layout}");
                 }
             }

@@ -176,19 +176,16 @@ fn f16_kernels_use_tensor_cores_and_wide_loads_and_never_spill() {
         let plan = compile(&tooling::graph_of(&network(DType::F16)).unwrap().0, target).unwrap();
         println!("{target}: {} launches of {} kernels", plan.launches().len(), plan.kernels.len());
         assert!(plan.launches().len() <= 70);
-        for kernel in &plan.kernels {
-            let cubin = nvidia::assemble(&ptxas, &kernel.ptx, target).unwrap();
-            let code = nvidia::disassemble(&cubin.image);
+        let texts = Vec::from_iter(plan.kernels.iter().map(|it| &*it.ptx));
+        let (cubin, codes) = nvidia::machine_code(&ptxas, &texts, target);
+        println!("at most {} registers", cubin.registers().unwrap());
+        assert_eq!(cubin.spill_bytes(), Some(0), "{}", cubin.log);
+        for (kernel, code) in plan.kernels.iter().zip(codes) {
             let count = |words: &[&str]| {
                 code.lines().filter(|line| words.iter().all(|word| line.contains(word))).count()
             };
             let (hmma, wide) = (count(&["HMMA"]), count(&["LDG", ".128"]));
-            println!(
-                "{}: {} registers, {hmma} HMMA, {wide} 128-bit loads",
-                kernel.name,
-                cubin.registers().unwrap()
-            );
-            assert_eq!(cubin.spill_bytes(), Some(0), "{}", kernel.name);
+            println!("{}: {hmma} HMMA, {wide} 128-bit loads", kernel.name);
             assert!(
                 !kernel.name.starts_with("conv") && !kernel.name.starts_with("dot")
                     || hmma > 0 && wide > 0,

@@ -24,10 +24,13 @@ fn generate(device: &str, args: &[&str]) -> Run {
 #[test]
 #[ignore = "fetches GPT-2: run scripts/test"]
 fn it_continues_as_pytorch_does_and_never_recompiles() {
-    for device in ["cpu", "sim"] {
-        let run = generate(device, &["--prompt", "Once upon a time, a compiler", "--tokens", "24"])
-            .ended(0, &["24 tokens"]);
-        assert_eq!(run.stdout, format!("{TEXT}\n"));
+    // Each word here is one token, and takes the simulator over a second.
+    let start = "Once upon a time, a compiler would have to be able to";
+    for (device, tokens, text) in [("cpu", "24", TEXT), ("sim", "6", start)] {
+        let run =
+            generate(device, &["--prompt", "Once upon a time, a compiler", "--tokens", tokens])
+                .ended(0, &[&format!("{tokens} tokens")]);
+        assert_eq!(run.stdout, format!("{text}\n"));
         assert!(!run.stderr.contains("recompiled"), "{}", run.stderr);
     }
 }
