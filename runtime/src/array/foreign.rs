@@ -13,8 +13,9 @@ const ALIGNMENT: u64 = 256;
 
 impl Array {
     /// The array whose elements lie in row-major order at `address` on `device`, with no copy. It is
-    /// tied to `device`. `owner` is dropped once no more work on that memory will be queued. An
-    /// address that is no multiple of 256, as the start of every CUDA allocation is, gives an error.
+    /// tied to `device`. `owner` is dropped once no more work on that memory will be queued. The
+    /// address must be a multiple of 256, as the start of every CUDA allocation is.
+    /// Any other gives an error.
     ///
     /// # Safety
     ///
