@@ -60,7 +60,7 @@ pub fn named_arguments(
 fn random(ty: &Type, seed: u64) -> Result<Literal> {
     tooling::host_vector::<u8>(ty.bytes())?;
     Ok(Literal::noise(ty.clone(), seed, |x| {
-        if ty.dtype.is_float() { x } else { (x.abs() * 4.0).floor() }
+        if ty.dtype.is_inexact() { x } else { (x.abs() * 4.0).floor() }
     }))
 }
 
@@ -168,11 +168,15 @@ fn mismatch(
 /// NumPy saves a Python number in 64 bits, where JAX gives it the type that the program needs.
 fn check_type(path: &Path, position: usize, given: &Type, wanted: &Type) -> Result<()> {
     let is_python_number = match given.dtype {
-        DType::F64 => wanted.dtype.is_float(),
+        DType::F64 => wanted.dtype.is_inexact(),
+        DType::C128 => wanted.dtype.is_complex(),
         DType::I64 => wanted.dtype != DType::Bool,
         _ => false,
     };
-    if given == wanted || is_python_number && given.rank() == 0 && wanted.rank() == 0 {
+    // NumPy has no name for a narrow type either, and saves its bytes.
+    let is_raw =
+        given.dtype == DType::U8 && wanted.dtype.is_narrow() && given.shape == wanted.shape;
+    if given == wanted || is_raw || is_python_number && given.rank() == 0 && wanted.rank() == 0 {
         return Ok(());
     }
     Err(mismatch(path, position, given, wanted))
@@ -180,14 +184,14 @@ fn check_type(path: &Path, position: usize, given: &Type, wanted: &Type) -> Resu
 
 /// `array`, which has passed [`check_type`], in the type that is `wanted`.
 fn narrow(path: &Path, position: usize, array: Literal, wanted: &Type) -> Result<Literal> {
+    if array.ty().dtype == DType::U8 {
+        return Ok(array.reinterpreted(wanted.clone()));
+    }
     let Some(given) = array.only().filter(|_| array.ty() != wanted) else {
         return Ok(array);
     };
-    let narrowed = match array.ty().dtype {
-        DType::F64 => Scalar::from_f64(wanted.dtype, given.to_f64()),
-        _ => Scalar::from_int(wanted.dtype, given.to_int()),
-    };
-    let fits = if wanted.dtype.is_float() {
+    let narrowed = given.convert(wanted.dtype);
+    let fits = if wanted.dtype.is_inexact() {
         narrowed.to_f64().is_finite() == given.to_f64().is_finite()
     } else {
         narrowed.to_int() == given.to_int()

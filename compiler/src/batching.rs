@@ -3,7 +3,7 @@
 //! A value that differs between the sets has a further first axis, and any other stays as it is.
 
 use crate::ops::{Binary, Call, Compound, Member, Op, invalid, prefixed};
-use crate::{Graph, Region, Term, Trace, Type};
+use crate::{Graph, Region, Term, Trace, Type, composite};
 use minxla_toolchain::Result;
 
 /// `graph` for `size` sets of its first `count` parameters. Those and all its outputs have a further
@@ -111,6 +111,13 @@ impl Batch {
                 let pullback = self.pullback(pullback, &from)?.into();
                 (Call::CustomVjp { function, pullback }, to)
             }
+            Call::Routine { routine, .. } => {
+                let batches = Vec::from_iter(args.iter().map(|arg| arg.mapped(self.0)));
+                let results = composite::call(routine.clone(), &batches)
+                    .map_err(|why| invalid("vmap", &[&batches[0].ty()], &why))?;
+                return Ok(members(&results, &vec![true; results.len()]));
+            }
+            Call::Host(_) => return Err(invalid("vmap", &[], "it cannot map a call to the host")),
         };
         let results = trace.apply_all(call.into(), &self.terms(args, &from));
         trace.check().map(|()| members(&results, &to))
@@ -127,7 +134,7 @@ impl Batch {
                 // An argument that the sets share gets the sum of their cotangents.
                 cotangents.push(if arg.is_mapped {
                     each
-                } else if each.dtype().is_float() {
+                } else if each.dtype().is_inexact() {
                     each.reduce(Binary::Add, &[0])
                 } else {
                     arg.term.like(0.0)
@@ -179,7 +186,7 @@ impl Batch {
         let from = Vec::from_iter(
             args[1..]
                 .iter()
-                .map(|it| it.is_mapped || index.is_mapped && it.term.dtype().is_float()),
+                .map(|it| it.is_mapped || index.is_mapped && it.term.dtype().is_inexact()),
         );
         let terms = self.terms(&args[1..], &from);
         let branches =
@@ -192,7 +199,7 @@ impl Batch {
                 // A branch may have a slope of NaN where it is not taken.
                 let is_taken = chosen.equals(number as f64);
                 let guarded = |&it: &Term<'t>| {
-                    if it.dtype().is_float() { choose(is_taken, it, it.detached()) } else { it }
+                    if it.dtype().is_inexact() { choose(is_taken, it, it.detached()) } else { it }
                 };
                 (is_taken, trace.inline(branch, &Vec::from_iter(terms.iter().map(guarded))))
             });

@@ -20,6 +20,7 @@ mod fusion;
 mod graph;
 mod index;
 mod kernel;
+pub mod legalise;
 mod literal;
 mod options;
 pub mod passes;

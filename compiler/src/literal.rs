@@ -9,14 +9,30 @@ use std::sync::Arc;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Scalar {
     dtype: DType,
+    /// Those of a complex number are its real part's.
     bits: u64,
+    imaginary_bits: u64,
 }
 
 impl Scalar {
-    /// The element whose bits are the low ones of `bits`. Any byte but 0 is `true`.
+    /// The element whose bits are the low ones of `bits`. Any byte but 0 is `true`. A complex
+    /// number has them as its real part.
     pub fn from_bits(dtype: DType, bits: u64) -> Self {
-        let bits = bits & u64::MAX >> (64 - dtype.bits());
-        Self { dtype, bits: if dtype == DType::Bool { bits.min(1) } else { bits } }
+        let bits = bits & u64::MAX >> (64 - dtype.real().bits());
+        let bits = if dtype == DType::Bool { bits.min(1) } else { bits };
+        Self { dtype, bits, imaginary_bits: 0 }
+    }
+
+    /// The element that lies in memory as these little-endian `bytes`.
+    pub fn from_bytes(dtype: DType, bytes: &[u8]) -> Self {
+        let word = |bytes: &[u8]| bytes.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte));
+        let (real, imaginary) = bytes.split_at(dtype.real().bytes());
+        Self { imaginary_bits: word(imaginary), ..Self::from_bits(dtype, word(real)) }
+    }
+
+    /// The complex number with these parts, which have one type.
+    pub fn from_parts([real, imaginary]: [Self; 2]) -> Self {
+        Self { dtype: real.dtype.complex(), bits: real.bits, imaginary_bits: imaginary.bits }
     }
 
     /// Converts a float as XLA does: to an integer by truncating and saturating, with NaN as 0.
@@ -28,17 +44,21 @@ impl Scalar {
             DType::Bf16 => bf16::from_f32(round_to_odd(value)).to_bits().into(),
             DType::F32 => (value as f32).to_bits().into(),
             DType::F64 => value.to_bits(),
-            _ => (value as i128).clamp(dtype.range().0, dtype.range().1) as u64,
+            DType::C64 | DType::C128 => Self::from_f64(dtype.real(), value).bits,
+            _ => match dtype.format() {
+                Some(narrow) => narrow.encode(value),
+                None => (value as i128).clamp(dtype.range().0, dtype.range().1) as u64,
+            },
         };
         Self::from_bits(dtype, bits)
     }
 
     /// Converts an integer. One that does not fit an integer type wraps.
     pub fn from_int(dtype: DType, value: i128) -> Self {
-        match dtype {
-            DType::F16 | DType::Bf16 => Self::from_f64(dtype, integer_to_odd(value)),
+        match dtype.real() {
             DType::F32 => Self::from_f64(dtype, (value as f32).into()),
             DType::F64 | DType::Bool => Self::from_f64(dtype, value as f64),
+            float if float.is_float() => Self::from_f64(dtype, integer_to_odd(value)),
             _ => Self::from_bits(dtype, value as u64),
         }
     }
@@ -53,14 +73,28 @@ impl Scalar {
         self.bits
     }
 
-    /// Its value, which is exact for every float.
+    /// Its real and its imaginary part.
+    pub fn parts(self) -> [Self; 2] {
+        [self.bits, self.imaginary_bits].map(|bits| Self::from_bits(self.dtype.real(), bits))
+    }
+
+    /// Its little-endian bytes.
+    pub fn bytes(self) -> impl Iterator<Item = u8> {
+        let size = self.dtype.real().bytes();
+        let parts = [self.bits, self.imaginary_bits].into_iter();
+        parts
+            .flat_map(move |bits| bits.to_le_bytes().into_iter().take(size))
+            .take(self.dtype.bytes())
+    }
+
+    /// Its value or its real part, which is exact for every float.
     pub fn to_f64(self) -> f64 {
-        match self.dtype {
+        match self.dtype.real() {
             DType::F16 => f16::from_bits(self.bits as u16).to_f64(),
             DType::Bf16 => bf16::from_bits(self.bits as u16).to_f64(),
             DType::F32 => f32::from_bits(self.bits as u32).into(),
             DType::F64 => f64::from_bits(self.bits),
-            _ => self.to_int() as f64,
+            other => other.format().map_or(self.to_int() as f64, |narrow| narrow.decode(self.bits)),
         }
     }
 
@@ -74,7 +108,14 @@ impl Scalar {
     pub fn convert(self, dtype: DType) -> Self {
         match self.dtype {
             same if same == dtype => self,
-            float if float.is_float() => Self::from_f64(dtype, self.to_f64()),
+            _ if dtype.is_complex() => Self::from_parts(match self.dtype.is_complex() {
+                true => self.parts().map(|part| part.convert(dtype.real())),
+                false => [self.convert(dtype.real()), Self::from_bits(dtype.real(), 0)],
+            }),
+            complex if complex.is_complex() && dtype == DType::Bool => {
+                Self::from_bits(dtype, self.parts().iter().any(|it| it.to_f64() != 0.0).into())
+            }
+            float if float.is_inexact() => Self::from_f64(dtype, self.to_f64()),
             _ => Self::from_int(dtype, self.to_int()),
         }
     }
@@ -110,6 +151,15 @@ impl fmt::Display for Scalar {
         match self.dtype {
             DType::Bool => fmt::Display::fmt(&(self.bits == 1), f),
             DType::F64 => fmt::Debug::fmt(&self.to_f64(), f),
+            DType::C64 | DType::C128 => {
+                let [real, imaginary] = self.parts();
+                real.fmt(f)?;
+                if imaginary.to_f64().is_sign_positive() && !f.sign_plus() {
+                    f.write_str("+")?;
+                }
+                imaginary.fmt(f)?;
+                f.write_str("i")
+            }
             float if float.is_float() => fmt::Debug::fmt(&(self.to_f64() as f32), f),
             _ => fmt::Display::fmt(&self.to_int(), f),
         }
@@ -133,13 +183,28 @@ impl Literal {
         Ok(Self { ty, bytes: Arc::new(bytes) })
     }
 
-    /// The array whose element at each row-major position has the bits that `element` gives.
+    /// The array whose element at each row-major position has the bits that `element` gives. The
+    /// parts of complex numbers count as elements.
     pub fn from_fn(ty: Type, mut element: impl FnMut(usize) -> u64) -> Self {
         let mut bytes = Vec::with_capacity(ty.bytes());
-        for position in 0..ty.len() {
-            bytes.extend(&element(position).to_le_bytes()[..ty.dtype.bytes()]);
+        let size = ty.dtype.real().bytes();
+        for position in 0..ty.bytes() / size {
+            bytes.extend(&element(position).to_le_bytes()[..size]);
         }
         Self { ty, bytes: Arc::new(bytes) }
+    }
+
+    /// The array of these `elements` in row-major order, which must be as many as a `ty` has.
+    pub fn from_scalars(ty: Type, elements: impl IntoIterator<Item = Scalar>) -> Self {
+        let bytes = Vec::from_iter(elements.into_iter().flat_map(Scalar::bytes));
+        debug_assert_eq!(bytes.len(), ty.bytes());
+        Self { ty, bytes: Arc::new(bytes) }
+    }
+
+    /// The same bytes as another type of that size.
+    pub fn reinterpreted(&self, ty: Type) -> Self {
+        debug_assert_eq!(ty.bytes(), self.ty.bytes());
+        Self { ty, bytes: self.bytes.clone() }
     }
 
     /// An array of what `value` makes of numbers that are evenly spread over [-1, 1], and are the
@@ -164,10 +229,14 @@ impl Literal {
 
     /// Its elements in row-major order.
     pub fn scalars(&self) -> impl Iterator<Item = Scalar> {
-        self.bytes.chunks_exact(self.ty.dtype.bytes()).map(|bytes| {
-            let bits = bytes.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte));
-            Scalar::from_bits(self.ty.dtype, bits)
-        })
+        let dtype = self.ty.dtype;
+        self.bytes.chunks_exact(dtype.bytes()).map(move |bytes| Scalar::from_bytes(dtype, bytes))
+    }
+
+    /// The same, with each complex number as its two parts.
+    pub fn real_scalars(&self) -> impl Iterator<Item = Scalar> {
+        let dtype = self.ty.dtype.real();
+        self.bytes.chunks_exact(dtype.bytes()).map(move |bytes| Scalar::from_bytes(dtype, bytes))
     }
 
     /// Its element, if it has exactly one.
@@ -178,7 +247,7 @@ impl Literal {
     /// The largest difference from `expected`, as a share of the largest finite magnitude there.
     /// It is infinite if the types differ, or an integer, an infinity or a NaN does.
     pub fn error_against(&self, expected: &Self) -> f64 {
-        let magnitudes = expected.scalars().map(|scalar| scalar.to_f64().abs());
+        let magnitudes = expected.real_scalars().map(|scalar| scalar.to_f64().abs());
         let scale = magnitudes.filter(|value| value.is_finite()).fold(f64::MIN_POSITIVE, f64::max);
         let error = |(got, want): (Scalar, Scalar)| match (got.to_f64(), want.to_f64()) {
             (a, b) if got == want || a.is_nan() && b.is_nan() => 0.0,
@@ -188,12 +257,12 @@ impl Literal {
             _ => f64::INFINITY,
         };
         let start = if self.ty == expected.ty { 0.0 } else { f64::INFINITY };
-        self.scalars().zip(expected.scalars()).map(error).fold(start, f64::max)
+        self.real_scalars().zip(expected.real_scalars()).map(error).fold(start, f64::max)
     }
 }
 
 impl From<Scalar> for Literal {
     fn from(scalar: Scalar) -> Self {
-        Self::from_fn(Type::new(scalar.dtype, []), |_| scalar.bits)
+        Self::from_scalars(Type::new(scalar.dtype, []), [scalar])
     }
 }

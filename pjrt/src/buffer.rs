@@ -6,7 +6,7 @@ use crate::error::misuse;
 use crate::shape::{self, Shape};
 use crate::strides::Strides;
 use crate::sys::*;
-use crate::{Device, Event, Handle, Layout, lock};
+use crate::{Device, Event, Handle, Layout, lock, sharing};
 use minxla::Result;
 use minxla::tooling::{Resident, host_vector};
 use std::sync::{Arc, Mutex};
@@ -35,9 +35,13 @@ impl Buffer {
     /// A buffer of `bytes`, which are in the layout of `shape`.
     fn upload(device: &Arc<Device>, shape: Arc<Shape>, bytes: &[u8]) -> Result<Self> {
         let resident = Resident::new(&device.runtime, shape.physical_type(), bytes)?;
+        Ok(Self::holding(device, shape, resident))
+    }
+
+    pub fn holding(device: &Arc<Device>, shape: Arc<Shape>, resident: Resident) -> Self {
         let ready = Arc::default();
         device.complete_after(std::slice::from_ref(&resident), &ready);
-        Ok(Self::new(device, shape, Value::Queued(resident), ready))
+        Self::new(device, shape, Value::Queued(resident), ready)
     }
 
     /// Whether the caller should read it in place. Ctrl-C cannot stop a wait for its address.
@@ -48,7 +52,9 @@ impl Buffer {
 
     fn address(&self) -> Result<usize> {
         let lent = lock(&self.lent).last().cloned();
-        Ok(lent.map_or_else(|| self.value()?.wait(), Ok)?.lend()? as usize)
+        let resident = lent.map_or_else(|| self.value()?.wait(), Ok)?;
+        sharing::offer(&resident);
+        Ok(resident.lend()? as usize)
     }
 
     pub fn value(&self) -> Result<Value> {
@@ -60,12 +66,11 @@ impl Buffer {
         lock(&self.value).take();
     }
 
-    /// Arrays are immutable, so a copy on the same device shares the memory. The header would allow
-    /// refusing that copy, and the one to another client.
+    /// The header would allow refusing a copy on the same device, and one to another client.
     fn copy_to(&self, device: &Arc<Device>) -> Result<Self> {
         let value = self.value()?;
         if Arc::ptr_eq(device, &self.device) {
-            return Ok(Self::new(device, self.shape.clone(), value, self.ready.clone()));
+            return Ok(Self::holding(device, self.shape.clone(), value.wait()?.duplicate()?));
         }
         Self::upload(device, self.shape.clone(), value.wait()?.download()?.bytes())
     }

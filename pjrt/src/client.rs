@@ -84,7 +84,8 @@ entries! {
     }
     PJRT_Client_LookupDevice(args) { args.device = args.client.get()?.lookup_device(args.id)? }
     PJRT_Client_LookupAddressableDevice(args) {
-        args.addressable_device = args.client.get()?.lookup_device(args.local_hardware_id)?
+        let client = args.client.get()?;
+        args.addressable_device = client.lookup_device(args.local_hardware_id.saturating_sub(client.device.ordinal))?
     }
     PJRT_Client_DefaultDeviceAssignment(args) {
         if [args.num_replicas, args.num_partitions] != [1, 1] {

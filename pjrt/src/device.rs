@@ -13,6 +13,8 @@ use std::sync::{Arc, Mutex};
 pub struct Device {
     pub runtime: minxla::Device,
     pub is_cpu: bool,
+    /// CUDA's number for it, or 0.
+    pub ordinal: i32,
     pub watcher: Watcher,
     pub memory: Arc<Memory>,
     /// The memories that it can address.
@@ -29,6 +31,10 @@ impl Device {
             let memory = Arc::new(Memory::new(this));
             Self {
                 is_cpu: tooling::target(&runtime).is_none(),
+                ordinal: tooling::name(&runtime)
+                    .strip_prefix("cuda:")
+                    .and_then(|it| it.parse().ok())
+                    .unwrap_or(0),
                 watcher: Watcher::new(&runtime),
                 memories: [Handle::borrowing(&memory)],
                 memory,
@@ -93,7 +99,7 @@ entries! {
         args.attributes_deleter = Some(free_nothing)
     }
     PJRT_Device_IsAddressable(args) { args.is_addressable = true }
-    PJRT_Device_LocalHardwareId(args) { args.local_hardware_id = 0 }
+    PJRT_Device_LocalHardwareId(args) { args.local_hardware_id = args.device.get()?.ordinal }
     PJRT_Device_AddressableMemories(args) {
         (args.memories, args.num_memories) = lend(&args.device.get()?.memories)
     }

@@ -11,7 +11,7 @@
 //!   pending input goes to a worker too.
 
 use crate::boundary::catch_panic;
-use crate::{Device, Event, worker};
+use crate::{Device, Event, callbacks, worker};
 use minxla::tooling::{Build, Fence, Loaded, Resident};
 use minxla::{Code, Diagnostic, Result};
 use minxla_compiler::Graph;
@@ -54,14 +54,21 @@ impl Value {
 /// A loaded program.
 pub struct Program {
     pub loaded: Loaded,
+    /// How many of its outputs are results. One with effects has a token after them.
+    result_count: usize,
     device: Arc<Device>,
 }
 
 impl Program {
-    pub fn load(device: &Arc<Device>, graph: Graph, saved: Option<Build>) -> Result<Self> {
-        let loaded = Loaded::with_saved(&device.runtime, graph, saved);
+    pub fn load(
+        device: &Arc<Device>,
+        graph: Graph,
+        result_count: usize,
+        saved: Option<Build>,
+    ) -> Result<Self> {
+        let loaded = Loaded::with_saved(&device.runtime, graph, saved, Some(callbacks::call));
         device.show_findings();
-        Ok(Self { loaded: loaded?, device: device.clone() })
+        Ok(Self { loaded: loaded?, result_count, device: device.clone() })
     }
 
     /// Starts it and returns its results. `done` completes when the device has computed them.
@@ -72,7 +79,7 @@ impl Program {
             return Ok(results.into_iter().map(Value::Queued).collect());
         }
 
-        let slots = Vec::from_iter(self.loaded.graph().outputs.iter().map(|_| Arc::default()));
+        let slots = Vec::from_iter((0..self.result_count).map(|_| Arc::default()));
         let launched = Arc::<Event>::default();
         let job = Job {
             program: self,
@@ -112,7 +119,9 @@ struct Job {
 
 impl Job {
     fn is_cancelled(&self) -> bool {
-        worker::is_exiting() || self.slots.iter().all(|slot| slot.strong_count() == 0)
+        // A program with no results is run for its effects.
+        let is_dropped = |slot: &Weak<Slot>| slot.strong_count() == 0;
+        worker::is_exiting() || !self.slots.is_empty() && self.slots.iter().all(is_dropped)
     }
 
     fn run(self, inputs: Vec<Value>) {
@@ -124,7 +133,7 @@ impl Job {
         }
         let results = catch_panic(|| self.program.launch(inputs, &|| self.is_cancelled()));
         if self.is_cancelled() {
-            // A program has no effect but its results, so skipping the rest of it is no failure.
+            // Its caller has given it up, so skipping the rest of it is no failure.
             return self.finish(Ok(Vec::new()));
         }
         self.finish(results);

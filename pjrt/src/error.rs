@@ -33,7 +33,7 @@ pub fn export(outcome: Result<()>) -> *mut PJRT_Error {
             PJRT_Error_Code_INVALID_ARGUMENT
         }
         Code::OutOfMemory => PJRT_Error_Code_RESOURCE_EXHAUSTED,
-        Code::Internal => PJRT_Error_Code_INTERNAL,
+        Code::Internal | Code::CallbackFailed => PJRT_Error_Code_INTERNAL,
         _ => PJRT_Error_Code_FAILED_PRECONDITION,
     };
     let base = PJRT_Error { vtable: &METHODS.0 };

@@ -69,9 +69,11 @@ fn apply_layouts(graph: Graph, parameters: &Signature, outputs: &Signature) -> R
     let mut physical = Trace::build(&types, |trace, args| {
         let args = args.iter().zip(&parameters.shapes);
         let args = args.map(|(arg, shape)| arg.untranspose(&shape.layout.major_to_minor()));
-        let results = trace.inline(&graph, &Vec::from_iter(args));
-        let results = results.iter().zip(&outputs.shapes);
-        results.map(|(result, shape)| result.transpose(&shape.layout.major_to_minor())).collect()
+        let mut results = trace.inline(&graph, &Vec::from_iter(args));
+        for (result, shape) in results.iter_mut().zip(&outputs.shapes) {
+            *result = result.transpose(&shape.layout.major_to_minor());
+        }
+        results
     })?;
     physical.donated = graph.donated;
     Ok(physical)
@@ -110,8 +112,8 @@ impl Executable {
     fn load(device: &Arc<Device>, mut saved: SavedExecutable, main: Main) -> Result<Self> {
         let parameters = Signature::new(main.graph.parameters(), &main.argument_layouts)?;
         let outputs = Signature::new(main.graph.results(), &main.result_layouts)?;
-        let graph = apply_layouts(main.graph, &parameters, &outputs)?;
-        let program = Program::load(device, graph, saved.build.take())?;
+        let graph = apply_layouts(main.with_effects.unwrap_or(main.graph), &parameters, &outputs)?;
+        let program = Program::load(device, graph, outputs.shapes.len(), saved.build.take())?;
         Ok(Self {
             code_bytes: program.loaded.code_bytes(),
             program: Mutex::new(Some(program.into())),
@@ -128,7 +130,13 @@ impl Executable {
     }
 
     fn serialize(&self) -> Result<Vec<u8>> {
-        let build = self.program()?.loaded.build()?;
+        let loaded = &self.program()?.loaded;
+        if loaded.graph().contains(&|node| node.op.is_callback()) {
+            return Err(misuse(
+                "a program with callbacks cannot be saved: they belong to this process",
+            ));
+        }
+        let build = loaded.build()?;
         Ok(SavedExecutable { build, ..self.saved.clone() }.to_bytes())
     }
 

@@ -26,7 +26,6 @@ lacks! {
     PJRT_Client_CreateBuffersForAsyncHostToDevice
     PJRT_Client_CreateErrorBuffer
     PJRT_Client_CreateUninitializedBuffer
-    PJRT_Client_CreateViewOfDeviceBuffer
     PJRT_Client_DmaMap
     PJRT_Client_DmaUnmap
     PJRT_Client_FulfillAliasBuffer

@@ -14,6 +14,7 @@
 
 mod boundary;
 mod buffer;
+mod callbacks;
 mod client;
 mod device;
 mod dispatch;
@@ -26,6 +27,7 @@ mod memory;
 mod profiler;
 mod report;
 mod shape;
+mod sharing;
 mod strides;
 mod watcher;
 mod worker;
@@ -77,6 +79,7 @@ static API: LazyLock<Constant<Api>> = LazyLock::new(|| {
         memory::fill,
         buffer::fill,
         executable::fill,
+        sharing::fill,
         report::fill,
         lacks::fill,
     ] {

@@ -35,32 +35,54 @@ impl fmt::Display for Shape {
     }
 }
 
+const ELEMENT_TYPES: [(DType, PJRT_Buffer_Type); DType::ALL.len()] = [
+    (DType::Bool, PJRT_Buffer_Type_PRED),
+    (DType::I8, PJRT_Buffer_Type_S8),
+    (DType::I16, PJRT_Buffer_Type_S16),
+    (DType::I32, PJRT_Buffer_Type_S32),
+    (DType::I64, PJRT_Buffer_Type_S64),
+    (DType::U8, PJRT_Buffer_Type_U8),
+    (DType::U16, PJRT_Buffer_Type_U16),
+    (DType::U32, PJRT_Buffer_Type_U32),
+    (DType::U64, PJRT_Buffer_Type_U64),
+    (DType::F16, PJRT_Buffer_Type_F16),
+    (DType::Bf16, PJRT_Buffer_Type_BF16),
+    (DType::F32, PJRT_Buffer_Type_F32),
+    (DType::F64, PJRT_Buffer_Type_F64),
+    (DType::C64, PJRT_Buffer_Type_C64),
+    (DType::C128, PJRT_Buffer_Type_C128),
+    (DType::I2, PJRT_Buffer_Type_S2),
+    (DType::I4, PJRT_Buffer_Type_S4),
+    (DType::U2, PJRT_Buffer_Type_U2),
+    (DType::U4, PJRT_Buffer_Type_U4),
+    (DType::F8E4M3Fn, PJRT_Buffer_Type_F8E4M3FN),
+    (DType::F8E5M2, PJRT_Buffer_Type_F8E5M2),
+    (DType::F8E4M3, PJRT_Buffer_Type_F8E4M3),
+    (DType::F8E3M4, PJRT_Buffer_Type_F8E3M4),
+    (DType::F8E4M3Fnuz, PJRT_Buffer_Type_F8E4M3FNUZ),
+    (DType::F8E5M2Fnuz, PJRT_Buffer_Type_F8E5M2FNUZ),
+    (DType::F8E4M3B11Fnuz, PJRT_Buffer_Type_F8E4M3B11FNUZ),
+    (DType::F8E8M0Fnu, PJRT_Buffer_Type_F8E8M0FNU),
+    (DType::F6E2M3Fn, PJRT_Buffer_Type_F6E2M3FN),
+    (DType::F6E3M2Fn, PJRT_Buffer_Type_F6E3M2FN),
+    (DType::F4E2M1Fn, PJRT_Buffer_Type_F4E2M1FN),
+];
+
 pub fn element_type(dtype: DType) -> PJRT_Buffer_Type {
-    match dtype {
-        DType::Bool => PJRT_Buffer_Type_PRED,
-        DType::I8 => PJRT_Buffer_Type_S8,
-        DType::I16 => PJRT_Buffer_Type_S16,
-        DType::I32 => PJRT_Buffer_Type_S32,
-        DType::I64 => PJRT_Buffer_Type_S64,
-        DType::U8 => PJRT_Buffer_Type_U8,
-        DType::U16 => PJRT_Buffer_Type_U16,
-        DType::U32 => PJRT_Buffer_Type_U32,
-        DType::U64 => PJRT_Buffer_Type_U64,
-        DType::F16 => PJRT_Buffer_Type_F16,
-        DType::Bf16 => PJRT_Buffer_Type_BF16,
-        DType::F32 => PJRT_Buffer_Type_F32,
-        DType::F64 => PJRT_Buffer_Type_F64,
-        _ => PJRT_Buffer_Type_INVALID,
-    }
+    let found = ELEMENT_TYPES.iter().find(|(ours, _)| *ours == dtype);
+    found.map_or(PJRT_Buffer_Type_INVALID, |&(_, theirs)| theirs)
 }
 
 pub fn array_type(kind: PJRT_Buffer_Type, dimensions: &[i64]) -> Result<Type> {
-    let dtype =
-        DType::ALL.iter().find(|&&it| element_type(it) == kind).ok_or_else(|| match kind {
+    // The reader makes a token an empty array too.
+    if kind == PJRT_Buffer_Type_TOKEN {
+        return Ok(Type::new(DType::Bool, [0]));
+    }
+    let (dtype, _) =
+        ELEMENT_TYPES.iter().find(|(_, theirs)| *theirs == kind).ok_or_else(|| match kind {
             self::PJRT_Buffer_Type_INVALID => misuse("an array has no element type"),
-            self::PJRT_Buffer_Type_C64 | self::PJRT_Buffer_Type_C128 => lack("complex numbers"),
-            self::PJRT_Buffer_Type_TOKEN => lack("tokens"),
-            _ => lack("8-bit floats and narrower types"),
+            self::PJRT_Buffer_Type_S1 | self::PJRT_Buffer_Type_U1 => lack("integers of one bit"),
+            _ => lack(&format!("the element type that PJRT numbers {kind}")),
         })?;
     let shape = dimensions.iter().map(|&it| usize::try_from(it)).collect::<Result<Vec<_>, _>>();
     let ty = Type::new(*dtype, shape.map_err(|_| misuse(format!("{dimensions:?} is no shape")))?);

@@ -30,6 +30,7 @@
 //! | Control flow | [`scan`], [`cond`], [`while_loop`] |
 //! | What they take and return | [`Tree`], [`tree!`] |
 //! | Networks | [`nn`], [`random`] |
+//! | Numerics | [`linalg`], [`fft`] |
 //! | Files | [`io`], [`stablehlo`] |
 
 mod array;
@@ -37,9 +38,11 @@ mod backend;
 mod bundle;
 mod device;
 mod executor;
+pub mod fft;
 mod formats;
 mod host;
 pub mod io;
+pub mod linalg;
 pub mod nn;
 pub mod random;
 mod saved;
@@ -61,7 +64,7 @@ pub use transform::{
     while_loop,
 };
 pub use tree::Tree;
-pub use {half, ndarray};
+pub use {half, ndarray, num_complex};
 
 /// Locks a mutex whose contents are sound even if a thread panicked while holding it.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

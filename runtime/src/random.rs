@@ -57,6 +57,7 @@ pub fn keys(key: &Array, count: usize) -> Array {
 pub fn fold_in(key: &Array, number: impl Operand) -> Array {
     let number = match number.side() {
         Side::Array(array) => array,
+        Side::Complex(number) => number.into(),
         Side::Float(number) => number.into(),
         Side::Integer(number) => (number as u32).into(),
     };

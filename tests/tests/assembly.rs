@@ -34,7 +34,7 @@ fn all_operations(dtype: DType) -> Graph {
         let x = Unary::ALL.iter().filter(|op| op.takes(dtype)).fold(x, |x, &op| x.apply(op));
         let x = Binary::ALL.iter().filter(|op| op.takes(dtype)).fold(x, |x, &op| x.with(op, y));
         let x = Relation::ALL.iter().fold(x, |x, &relation| x.is(relation, y).select(y, x));
-        DType::ALL.iter().fold(x, |x, &other| x.convert(other).convert(dtype))
+        DType::NATIVE.iter().fold(x, |x, &other| x.convert(other).convert(dtype))
     })
 }
 
@@ -82,7 +82,7 @@ fn every_ptxas_accepts_the_kernels_for_every_target_it_knows() {
                 .map(|_| graphs::cases().new_tree(&mut runner).unwrap().current().graph);
             let is_extreme = [targets[0], targets[targets.len() - 1]].contains(&target);
             let operations =
-                DType::ALL.iter().filter(|_| is_extreme).map(|&dtype| all_operations(dtype));
+                DType::NATIVE.iter().filter(|_| is_extreme).map(|&dtype| all_operations(dtype));
             jobs.extend(
                 random.chain(operations).chain(templates()).map(|graph| (ptxas, target, graph)),
             );

@@ -88,8 +88,9 @@ fn random_graphs() {
 
 #[test]
 fn every_exact_operation_on_every_type() {
-    for (device, &dtype) in
-        DEVICES[..3].iter().flat_map(|device| DType::ALL.iter().map(move |dtype| (device, dtype)))
+    for (device, &dtype) in DEVICES[..3]
+        .iter()
+        .flat_map(|device| DType::NATIVE.iter().map(move |dtype| (device, dtype)))
     {
         let inputs = [1, 2].map(|seed| graphs::wild(Type::new(dtype, [20_003]), seed));
         assert_exact(&[device], &inputs, |x| {
@@ -105,7 +106,7 @@ fn every_exact_operation_on_every_type() {
             unary
                 .chain(binary)
                 .chain(compared)
-                .chain(DType::ALL.iter().map(|&to| x[0].convert(to)))
+                .chain(DType::NATIVE.iter().map(|&to| x[0].convert(to)))
                 .collect()
         });
     }

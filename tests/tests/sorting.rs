@@ -46,7 +46,7 @@ fn plan(shape: &[usize], body: impl for<'t> FnOnce(Term<'t>) -> Vec<Term<'t>>) -
 
 #[test]
 fn every_type_is_sorted_and_selected_in_both_directions() {
-    for &dtype in DType::ALL {
+    for &dtype in DType::NATIVE {
         let input = [wild(Type::new(dtype, [3, 131]), 1)];
         assert_exact(&DEVICES, &input, |x| {
             let mut comparators = vec![NAN_LAST, NAN_FIRST];

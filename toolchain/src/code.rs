@@ -81,6 +81,12 @@ codes! {
     /// Arrays are lazy, so the mistake comes out when a result is read. The message names the
     /// operation, its operands and the line that made the call.
     InvalidOperation = "invalid-operation",
+    /// A program called back to its host, and that failed.
+    ///
+    /// Under JAX, the message has the exception that the Python function raised, and the rest of
+    /// the program did not run. A callback is a function of the process that lowered it, so a
+    /// program that reaches one cannot run anywhere else.
+    CallbackFailed = "callback-failed",
     /// A jitted function was traced and compiled again.
     ///
     /// This is a note. `jit` compiles once for each set of shapes, element types and settings in

@@ -357,16 +357,7 @@ impl MmaType {
             DType::F16 => Some(Self::F16),
             DType::Bf16 => Some(Self::Bf16),
             DType::F32 => (precision == Precision::Tf32).then_some(Self::Tf32),
-            DType::F64
-            | DType::Bool
-            | DType::I8
-            | DType::I16
-            | DType::I32
-            | DType::I64
-            | DType::U8
-            | DType::U16
-            | DType::U32
-            | DType::U64 => None,
+            _ => None,
         }
     }
 }

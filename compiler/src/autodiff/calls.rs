@@ -2,10 +2,11 @@
 
 use super::forward::{self, Duals};
 use super::reverse::{self, Linearised};
+use super::routines::Application;
 use super::{can_vary, conducts, filled, picked, placed, types};
 use crate::ops::{Call, invalid};
 use crate::{Region, Term, Trace};
-use minxla_toolchain::Result;
+use minxla_toolchain::{Diagnostic, Result};
 
 /// Which results of `call` can change when the `active` arguments do. It is `None` if all can.
 pub(super) fn active_results(call: &Call, active: &[bool]) -> Option<Vec<bool>> {
@@ -16,6 +17,7 @@ pub(super) fn active_results(call: &Call, active: &[bool]) -> Option<Vec<bool>> 
         }
         // Its derivative need not be the true one: that of a rounding may be 1.
         Call::CustomVjp { .. } => None,
+        Call::Routine { .. } | Call::Host(_) => None,
     }
 }
 
@@ -45,6 +47,13 @@ pub(super) fn forward<'t>(
             let (_, transpose) = reverse::run(trace, pullback, &inputs, &seeds)?;
             return Ok((results, transpose(tangents)?.split_off(first_seed)));
         }
+        Call::Routine { routine, .. } => {
+            let results = trace.apply_all(call.clone().into(), args);
+            let application = Application { routine: routine.clone(), args: args.into(), results };
+            let tangents = application.forward(tangents)?;
+            return Ok((application.results, tangents));
+        }
+        Call::Host(_) => return Err(no_derivative_on_host(args)),
     };
     let changes = Vec::from_iter(tangents.iter().flatten().copied());
     let mut results = trace.apply_all(extended.into(), &[args, &changes].concat());
@@ -81,9 +90,17 @@ pub(super) fn reverse<'t>(
                 let inputs = [&args[..], &outputs, &filled(cotangents, &outputs)].concat();
                 Ok(trace.inline(pullback, &inputs).into_iter().map(Some).collect())
             }
+            Call::Routine { routine, .. } => {
+                Application { routine: routine.clone(), args, results: outputs }.reverse(cotangents)
+            }
+            Call::Host(_) => Err(no_derivative_on_host(&args)),
         }
     };
     Ok((results, Box::new(pull_back)))
+}
+
+fn no_derivative_on_host(args: &[Term]) -> Diagnostic {
+    invalid("callback", &Vec::from_iter(&types(args)), "a call to the host has no derivative")
 }
 
 /// `terms` through a barrier, except for constants: one may give a loop its trip count.

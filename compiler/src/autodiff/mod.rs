@@ -8,6 +8,7 @@ mod calls;
 mod expand;
 mod forward;
 mod reverse;
+mod routines;
 
 use crate::ops::{Binary, Compound, Elementwise, Op, invalid};
 use crate::{Graph, Node, Term, Trace, Type, Value};
@@ -69,7 +70,7 @@ pub fn vjp(graph: &Graph, count: usize) -> Result<[Graph; 2]> {
 /// output with respect to each of the first `count` parameters.
 pub fn value_and_gradient(graph: &Graph, count: usize) -> Result<Graph> {
     let inputs = Vec::from_iter(graph.parameters().take(count));
-    if !inputs.iter().all(|ty| ty.dtype.is_float()) {
+    if !inputs.iter().all(|ty| ty.dtype.is_inexact()) {
         return Err(invalid("grad", &inputs, "only floats can be differentiated"));
     }
     if !graph.results().next().is_some_and(|ty| ty.rank() == 0 && ty.dtype.is_float()) {
@@ -94,7 +95,7 @@ pub fn gradient(graph: &Graph, count: usize) -> Result<Graph> {
 }
 
 fn can_vary(ty: &Type) -> bool {
-    ty.dtype.is_float() && !ty.is_empty()
+    ty.dtype.is_inexact() && !ty.is_empty()
 }
 
 /// Whether a change in its arguments can change it smoothly.

@@ -1,6 +1,7 @@
 //! Functions of the bits of numbers.
 
 use crate::ops::{Binary, Movement, Op, Relation};
+use crate::types::Specials;
 use crate::{DType, Term, Type};
 
 fn bits(x: Term) -> Term {
@@ -41,6 +42,8 @@ pub(super) fn power_of_two(n: Term) -> Term {
 
 /// Integers that compare as floats do in their total order: -NaN, -∞, …, -0, 0, …, ∞, NaN.
 pub fn in_total_order(x: Term) -> Term {
+    // Not every narrow float has a sign bit and a negative zero.
+    let x = if x.dtype().is_narrow() { x.convert(DType::F32) } else { x };
     let signed = x.bitcast(x.dtype().as_integer(true));
     signed.below(0.0).select(signed ^ signed.like_bits(sign_bit(x.dtype()) - 1), signed)
 }
@@ -49,6 +52,14 @@ pub fn in_total_order(x: Term) -> Term {
 pub fn next_after<'t>(x: Term<'t>, y: Term<'t>) -> Term<'t> {
     let grows = x.is(Relation::Lt, y).is(Relation::Eq, x.above(0.0));
     let next = grows.select(bits(x) + 1.0, bits(x) - 1.0).bitcast(x.dtype());
+    // The code before the least negative number may be NaN, and not -0.
+    let has_one_zero =
+        x.dtype().format().is_some_and(|it| it.specials == Specials::NanForNegativeZero);
+    let next = if has_one_zero {
+        x.is(Relation::Eq, -x.like_bits(1)).select(grows.select(next, x.like(0.0)), next)
+    } else {
+        next
+    };
     let next = x.equals(0.0).select(with_sign_of(y, x.like_bits(1)), next);
     let are_ordered = x.is(Relation::Lt, y) | x.is(Relation::Gt, y);
     are_ordered.select(next, x.is(Relation::Eq, y).select(y, x + y))
@@ -56,6 +67,9 @@ pub fn next_after<'t>(x: Term<'t>, y: Term<'t>) -> Term<'t> {
 
 /// `x` as a format with these bits of exponent and fraction would hold it, without subnormals.
 pub fn reduce_precision(x: Term, exponent: u32, fraction: u32) -> Term {
+    if x.dtype().is_narrow() {
+        return reduce_precision(x.convert(DType::F32), exponent, fraction).convert(x.dtype());
+    }
     let (dtype, mut rounded) = (x.dtype(), bits(x.abs()));
     let (own_exponent, own_fraction) = (exponent_bits(dtype), dtype.fraction_bits());
     if let lost @ 1.. = own_fraction.saturating_sub(fraction) {
@@ -101,7 +115,7 @@ pub fn multiply_high<'t>(x: Term<'t>, y: Term<'t>) -> Term<'t> {
 pub fn reinterpret(x: Term, dtype: DType) -> Term {
     let (from, shape) = (x.dtype(), x.ty().shape);
     let (narrow, wide) = if from.bits() < dtype.bits() { (from, dtype) } else { (dtype, from) };
-    let (count, word) = (wide.bytes() / narrow.bytes(), wide.as_integer(false));
+    let (count, word) = ((wide.bits() / narrow.bits()) as usize, wide.as_integer(false));
     let shifts = |shape: &[usize]| {
         let part = Op::Iota(Type::new(word, shape), shape.len().saturating_sub(1));
         x.trace().apply(part, &[]) * f64::from(narrow.bits())

@@ -1,9 +1,10 @@
 //! Roots, inverse and hyperbolic functions, and other near kin of the primitives.
 
 use super::bits::{odd, power_of_two, with_sign_of};
+use super::complex::Function;
 use super::{factorial, in_single, polynomial, terms};
-use crate::Term;
 use crate::ops::{Binary, Unary};
+use crate::{DType, Term};
 use std::f64::consts::{LN_2, LOG2_E};
 
 /// Above this, `x² + 1` is `x²` in every type.
@@ -11,7 +12,10 @@ const LARGE: f64 = 1e9;
 
 /// Whether it is neither infinite nor NaN.
 pub fn is_finite(x: Term) -> Term {
-    x.abs().below(f64::INFINITY)
+    if x.dtype().is_complex() {
+        return is_finite(x.real()) & is_finite(x.imaginary());
+    }
+    x.convert(if x.dtype().is_narrow() { DType::F32 } else { x.dtype() }).abs().below(f64::INFINITY)
 }
 
 /// The nearest integer, with ties away from zero.
@@ -22,6 +26,9 @@ pub fn round_away(x: Term) -> Term {
 
 /// `1 / (1 + e^-x)`
 pub fn logistic(x: Term) -> Term {
+    if x.dtype().is_complex() {
+        return x.like(1.0) / ((-x).exp() + 1.0);
+    }
     in_single(x, |x| {
         let small = (-x.abs()).exp();
         x.below(0.0).select(small, x.like(1.0)) / (small + 1.0)
@@ -30,6 +37,9 @@ pub fn logistic(x: Term) -> Term {
 
 /// The cube root: `e^(ln x / 3)`, and a step of Newton's method for what the logarithm lost.
 pub fn cbrt(x: Term) -> Term {
+    if x.dtype().is_complex() {
+        return x.with(Binary::Pow, x.like(1.0 / 3.0));
+    }
     in_single(x, |x| {
         let root = odd(x, |size| {
             let rough = (size.log() / 3.0).exp();
@@ -46,6 +56,9 @@ pub fn exp2(x: Term) -> Term {
 
 /// The binary logarithm. The nearest power of two is divided out first, so those come out exact.
 pub fn log2(x: Term) -> Term {
+    if x.dtype().is_complex() {
+        return (x.log().real() * LOG2_E).plus_i(x.log().imaginary() * LOG2_E);
+    }
     in_single(x, |x| {
         let whole = (x.log() * LOG2_E).apply(Unary::Round);
         let half = (whole * 0.5).floor();
@@ -61,16 +74,25 @@ fn other_side(x: Term) -> Term {
 
 /// The inverse sine.
 pub fn asin(x: Term) -> Term {
+    if x.dtype().is_complex() {
+        return Function::Asin.of(x);
+    }
     in_single(x, |x| x.with(Binary::Atan2, other_side(x)))
 }
 
 /// The inverse cosine.
 pub fn acos(x: Term) -> Term {
+    if x.dtype().is_complex() {
+        return Function::Acos.of(x);
+    }
     in_single(x, |x| other_side(x).with(Binary::Atan2, x))
 }
 
 /// The inverse tangent.
 pub fn atan(x: Term) -> Term {
+    if x.dtype().is_complex() {
+        return Function::Atan.of(x);
+    }
     x.with(Binary::Atan2, x.like(1.0))
 }
 
@@ -83,11 +105,17 @@ fn hyperbolic(x: Term, sign: f64) -> Term {
 
 /// The hyperbolic cosine.
 pub fn cosh(x: Term) -> Term {
+    if x.dtype().is_complex() {
+        return Function::Cosh.of(x);
+    }
     in_single(x, |x| hyperbolic(x, 1.0))
 }
 
 /// The hyperbolic sine.
 pub fn sinh(x: Term) -> Term {
+    if x.dtype().is_complex() {
+        return Function::Sinh.of(x);
+    }
     in_single(x, |x| {
         let tail = polynomial(x * x, terms(x, [5, 9]).map(|i| 1.0 / factorial(2 * i + 3)));
         x.abs().below(1.0).select((x * x * tail).fma(x, x), odd(x, |size| hyperbolic(size, -1.0)))
@@ -102,6 +130,9 @@ fn area<'t>(x: Term<'t>, excess: Term<'t>) -> Term<'t> {
 
 /// The inverse hyperbolic sine.
 pub fn asinh(x: Term) -> Term {
+    if x.dtype().is_complex() {
+        return Function::Asinh.of(x);
+    }
     in_single(x, |x| {
         let root = x.fma(x, x.like(1.0)).sqrt();
         odd(x, |size| area(size, size.fma(size / (root + 1.0), size)))
@@ -110,6 +141,9 @@ pub fn asinh(x: Term) -> Term {
 
 /// The inverse hyperbolic cosine.
 pub fn acosh(x: Term) -> Term {
+    if x.dtype().is_complex() {
+        return Function::Acosh.of(x);
+    }
     in_single(x, |x| {
         let excess = x - 1.0 + x.fma(x, x.like(-1.0)).sqrt();
         x.below(1.0).select(x.like(f64::NAN), area(x, excess))
@@ -118,5 +152,8 @@ pub fn acosh(x: Term) -> Term {
 
 /// The inverse hyperbolic tangent.
 pub fn atanh(x: Term) -> Term {
+    if x.dtype().is_complex() {
+        return Function::Atanh.of(x);
+    }
     in_single(x, |x| odd(x, |size| (size * 2.0 / (-size + 1.0)).log1p() * 0.5))
 }

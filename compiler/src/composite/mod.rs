@@ -1,6 +1,6 @@
 //! Functions written once in primitives, so that every back end has them.
 //!
-//! The 16-bit floats are computed in f32. The gamma and Bessel families, which are seldom hot and
+//! Floats of fewer than 32 bits are computed in f32. The gamma and Bessel families, which are seldom hot and
 //! cancel badly, are computed in f64 whatever their type.
 //!
 //! They are differentiated as they are written. So where one selects between formulas, each is given
@@ -8,10 +8,15 @@
 
 mod bessel;
 mod bits;
+pub(crate) mod complex;
 mod elementary;
 mod error;
+mod fft;
+pub(crate) mod float8;
 mod gamma;
+pub mod linalg;
 mod random;
+mod routine;
 mod rows;
 
 pub use bessel::bessel_i1e;
@@ -24,7 +29,9 @@ pub use elementary::{
 };
 pub use error::{erf, erf_inv, erfc};
 pub use gamma::{digamma, lgamma, polygamma, zeta};
+pub(crate) use random::{Generator, cipher_with_keys, random_bits};
 pub use random::{cipher, threefry};
+pub use routine::call;
 pub use rows::{Scan, take, take_along_axis};
 
 use crate::{DType, Term};

@@ -25,6 +25,11 @@ pub fn take<'t>(x: Term<'t>, positions: Term<'t>, axis: usize) -> Term<'t> {
     x.with(Gather { slices, sizes: sizes.collect() }, positions)
 }
 
+/// `x` with `row` in the place of its slice at one `position` along `axis`.
+pub(super) fn put<'t>(x: Term<'t>, position: Term<'t>, axis: usize, row: Term<'t>) -> Term<'t> {
+    Scatter::apply(&across(x.ty().rank(), axis, 0), None, [x, position, row])
+}
+
 /// NumPy's `take_along_axis`, for `positions` that differ in shape from `x` only along `axis`.
 pub fn take_along_axis<'t>(x: Term<'t>, positions: Term<'t>, axis: usize) -> Term<'t> {
     let (rank, others) = (x.ty().rank(), x.ty().other_axes(&[axis]));
@@ -74,7 +79,7 @@ impl Scan {
             let mut next = trace
                 .inline(step, &[&changing[..carry.len()], &rows, &kept[stacks.len()..]].concat());
             for (row, &stack) in next.iter_mut().zip(changing).skip(carry.len()) {
-                *row = Scatter::apply(&across(stack.ty().rank(), 0, 0), None, [stack, at, *row]);
+                *row = put(stack, at, 0, *row);
             }
             [&[state[0] + 1.0], &next[..], kept].concat()
         });

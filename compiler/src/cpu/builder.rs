@@ -307,6 +307,7 @@ impl SweepBuilder {
             Elementwise::Compare(_) => (op, DType::Bool),
             Elementwise::Binary(op) => (Elementwise::Binary(legalise_for_bool(op, dtype)), dtype),
             Elementwise::Unary(_) | Elementwise::Fma => (op, dtype),
+            Elementwise::Complex(_) => unreachable!("complex numbers have become pairs"),
         };
         // Arithmetic on 16-bit floats is done in f32, and rounded after each operation.
         let compute_dtype = dtype.accumulator();

@@ -103,7 +103,8 @@ fn elementwise_cost(op: Elementwise) -> u32 {
         | Elementwise::Select
         | Elementwise::Fma
         | Elementwise::Convert(_)
-        | Elementwise::Bitcast(_) => 1,
+        | Elementwise::Bitcast(_)
+        | Elementwise::Complex(_) => 1,
     }
 }
 

@@ -162,6 +162,15 @@ impl Graph {
         self[value].op.scalar()
     }
 
+    /// Whether some node `matches`, here or within a body.
+    pub fn contains(&self, matches: &dyn Fn(&Node) -> bool) -> bool {
+        self.nodes().any(|(value, node)| {
+            let compound = node.op.compound().filter(|_| !self.follows_sibling(value));
+            let mut regions = compound.into_iter().flat_map(Compound::regions);
+            matches(node) || regions.any(|region| region.contains(matches))
+        })
+    }
+
     /// Checks that `inputs` have the types of its parameters.
     pub fn check_inputs<'a>(&self, inputs: impl Iterator<Item = &'a Type>) -> Result<()> {
         let given = Vec::from_iter(inputs);

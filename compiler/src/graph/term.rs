@@ -1,7 +1,9 @@
 //! Arithmetic on the values of a graph under construction.
 
 use super::{Graph, Node, Trace, Value};
-use crate::ops::{Binary, Elementwise, Movement, Op, Padding, Reduce, Relation, Span, Unary};
+use crate::ops::{
+    Binary, Elementwise, Movement, Op, Padding, Parts, Reduce, Relation, Span, Unary,
+};
 use crate::{DType, Scalar, Type};
 
 /// A value of a [`Trace`]. Arithmetic with an `f64` takes that as an array of the term's type.
@@ -103,7 +105,32 @@ impl<'t> Term<'t> {
 
     /// The same values, with no derivative.
     pub fn detached(self) -> Self {
-        if self.dtype().is_float() { self.apply(Elementwise::Bitcast(self.dtype())) } else { self }
+        if self.dtype().is_inexact() {
+            self.apply(Elementwise::Bitcast(self.dtype()))
+        } else {
+            self
+        }
+    }
+
+    /// Its real part. A real number is its own.
+    pub fn real(self) -> Self {
+        if self.dtype().is_complex() { self.apply(Elementwise::Complex(Parts::Real)) } else { self }
+    }
+
+    /// Its imaginary part, which for a real number is 0.
+    pub fn imaginary(self) -> Self {
+        let is_complex = self.dtype().is_complex();
+        if is_complex { self.apply(Elementwise::Complex(Parts::Imaginary)) } else { self.like(0.0) }
+    }
+
+    /// `self + i × imaginary`
+    pub fn plus_i(self, imaginary: Self) -> Self {
+        self.with(Elementwise::Complex(Parts::Join), imaginary)
+    }
+
+    /// Its complex conjugate.
+    pub fn conj(self) -> Self {
+        if self.dtype().is_complex() { self.real().plus_i(-self.imaginary()) } else { self }
     }
 
     /// `self × factor + addend`, rounded once.
@@ -159,13 +186,18 @@ impl<'t> Term<'t> {
         self.apply(Movement::Slice(self.ty().shape.iter().enumerate().map(span).collect()))
     }
 
+    /// It and then `other`, along `axis`.
+    pub fn followed_by(self, other: Self, axis: usize) -> Self {
+        self.with(Movement::Concatenate(axis), other)
+    }
+
     /// Surrounds it with `value`.
     pub fn pad(self, padding: Vec<Padding>, value: Scalar) -> Self {
         self.with(Movement::Pad(padding), self.trace.scalar(value))
     }
 
     /// Puts `value` before and after it along one axis.
-    pub(crate) fn pad_axis(self, axis: usize, (low, high): (usize, usize), value: Scalar) -> Self {
+    pub fn pad_axis(self, axis: usize, (low, high): (usize, usize), value: Scalar) -> Self {
         let mut padding = vec![Padding::default(); self.ty().rank()];
         padding[axis] = Padding { low: low as i64, high: high as i64, interior: 0 };
         self.pad(padding, value)
@@ -189,7 +221,8 @@ macro_rules! shorthands {
     ($($function:ident $op:ident)*; $($test:ident $relation:ident)*) => {
         impl Term<'_> {
             $(pub(crate) fn $function(self) -> Self { self.apply(Unary::$op) })*
-            $(pub(crate) fn $test(self, bound: f64) -> Self {
+            $(#[doc = concat!("Whether each element is ", stringify!($test), " `bound`.")]
+            pub fn $test(self, bound: f64) -> Self {
                 self.is(Relation::$relation, self.like(bound))
             })*
         }
@@ -197,7 +230,7 @@ macro_rules! shorthands {
 }
 
 shorthands! {
-    abs Abs floor Floor sqrt Sqrt exp Exp expm1 Expm1 log Log log1p Log1p;
+    abs Abs floor Floor sqrt Sqrt exp Exp expm1 Expm1 log Log log1p Log1p sin Sin cos Cos;
     below Lt equals Eq above Gt
 }
 

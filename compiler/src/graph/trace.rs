@@ -1,7 +1,7 @@
 //! Builds a graph from ordinary expressions, for derivatives, composite functions and passes.
 
 use super::{Graph, Region, Term, Value};
-use crate::ops::{Compound, Op};
+use crate::ops::{Compound, HostFunction, Op};
 use crate::{DType, Scalar, Type};
 use minxla_toolchain::{Diagnostic, Result};
 use std::cell::{OnceCell, RefCell};
@@ -48,10 +48,13 @@ impl Trace {
     pub fn apply<'t>(&'t self, op: impl Into<Op>, args: &[Term<'t>]) -> Term<'t> {
         let (op, values): Application = (op.into(), args.iter().map(|arg| arg.value).collect());
         let push = |(op, values): &Application| self.graph.borrow_mut().push(op.clone(), values);
+        // Each seed is a new one.
+        let repeats = op.host_call().is_none_or(|call| call.function != HostFunction::Seed);
         let pushed = match self
             .known
             .borrow_mut()
             .as_mut()
+            .filter(|_| repeats)
             .map(|known| known.entry((op.clone(), values.clone())))
         {
             Some(Entry::Occupied(known)) => Ok(*known.get()),

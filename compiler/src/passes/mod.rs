@@ -19,14 +19,17 @@ mod relu;
 mod scatter;
 mod simplify;
 mod sort;
+mod speculate;
 mod split;
 mod transposes;
 
 pub(crate) use simplify::simplify;
 
+use crate::legalise::legalise;
 use crate::timing::timed;
 use crate::{CompileOptions, Graph};
 use minxla_toolchain::Result;
+use std::borrow::Cow;
 
 /// A rewrite of a graph.
 #[derive(Clone, Copy)]
@@ -70,6 +73,17 @@ pub const PASSES: &[Pass] = &[
     Pass { name: "products", rewrite: products::strength_reduce },
     Pass { name: "split", rewrite: split::split },
 ];
+
+/// The rewrites of a whole program, which come before the pipeline.
+pub(crate) fn prepare(program: &Graph) -> Result<Cow<'_, Graph>> {
+    let legal = timed("legalise", || legalise(program))?;
+    if !legal.contains(&|node| node.op.host_call().is_some()) {
+        return Ok(legal);
+    }
+    let mut speculative = timed("speculate", || speculate::speculate(&legal))?;
+    speculative.donated.clone_from(&program.donated);
+    Ok(Cow::Owned(speculative))
+}
 
 /// Runs the pipeline.
 pub(crate) fn run(graph: &Graph, options: &CompileOptions) -> Result<Graph> {

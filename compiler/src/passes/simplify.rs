@@ -5,7 +5,7 @@
 //!
 //! It also eliminates empty arrays. Afterwards only control flow has one, so no kernel has to.
 
-use crate::ops::{Binary, Compound, Elementwise, Movement, Op, Padding, Pool, Reduce, Unary};
+use crate::ops::{Binary, Compound, Elementwise, Movement, Op, Padding, Pool, Reduce, Span, Unary};
 use crate::reference::scalar;
 use crate::{Graph, Term, Trace, Type};
 use minxla_toolchain::Result;
@@ -37,6 +37,9 @@ fn simplify_op<'t>(op: &Op, args: &[Term<'t>], ty: &Type) -> Option<Term<'t>> {
         }
         Op::Movement(Movement::Pad(padding)) => {
             padding.iter().all(|&it| it == Padding::default()).then_some(args[0])
+        }
+        &Op::Movement(Movement::Concatenate(axis)) if args.len() > 1 => {
+            rejoin_slices(args, axis, ty)
         }
         Op::Movement(movement) => {
             (args.len() == 1).then(|| simplify_view(movement.clone(), args[0], ty))
@@ -130,6 +133,7 @@ fn is_same_on_every_device(op: Elementwise) -> bool {
         | Elementwise::Fma
         | Elementwise::Convert(_)
         | Elementwise::Bitcast(_) => true,
+        Elementwise::Complex(_) => false,
     }
 }
 
@@ -151,8 +155,27 @@ fn apply_identities<'t>(op: Elementwise, args: &[Term<'t>], ty: &Type) -> Option
                 (args[0].splat() == identity).then_some(args[1])
             }
         }
-        Elementwise::Unary(_) | Elementwise::Compare(_) | Elementwise::Fma => None,
+        Elementwise::Unary(_)
+        | Elementwise::Compare(_)
+        | Elementwise::Fma
+        | Elementwise::Complex(_) => None,
     }
+}
+
+/// The array that `parts` are all the slices of, in order along `axis`. So a complex array that is
+/// taken apart and put together again is not copied.
+fn rejoin_slices<'t>(parts: &[Term<'t>], axis: usize, ty: &Type) -> Option<Term<'t>> {
+    let whole = *parts[0].node().args.first()?;
+    let mut start = 0;
+    for part in parts {
+        let node = part.node();
+        let Op::Movement(Movement::Slice(spans)) = &node.op else { return None };
+        if node.args[0] != whole || spans[axis] != Span::new(start, spans[axis].count) {
+            return None;
+        }
+        start += spans[axis].count;
+    }
+    Some(parts[0].trace().term(whole)).filter(|whole| whole.ty() == *ty)
 }
 
 /// `(A·B)ᵀ = Bᵀ·Aᵀ`. An epilogue can be fused with the second form, which ends in the product.
@@ -212,6 +235,17 @@ fn compose_with_producer<'t>(view: &Movement, x: Term<'t>, ty: &Type) -> Option<
     let producer = x.node();
     let source = || x.trace().term(producer.args[0]);
     Some(match (view, &producer.op) {
+        (Movement::Slice(spans), &Op::Movement(Movement::Concatenate(axis))) => {
+            let mut spans = spans.clone();
+            for part in producer.args.iter().map(|&arg| x.trace().term(arg)) {
+                let size = part.ty().shape[axis];
+                if spans[axis].end() <= size {
+                    return Some(simplify_view(Movement::Slice(spans), part, ty));
+                }
+                spans[axis].start = spans[axis].start.checked_sub(size)?;
+            }
+            return None;
+        }
         (Movement::Slice(spans), Op::Constant(literal)) if ty.len() == 1 => {
             let mut position = 0;
             for (span, size) in spans.iter().zip(&producer.ty.shape) {

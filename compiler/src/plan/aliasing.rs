@@ -35,7 +35,7 @@ impl<'a> Interference<'a> {
             for nested in step.preorder() {
                 let jobs = nested.launch().into_iter();
                 let operands = jobs.flat_map(|job| job.inputs.iter().chain(&job.outputs));
-                for &buffer in operands.chain(nested.predicate()) {
+                for &buffer in operands.chain(nested.host_operands()) {
                     let range = ranges.entry(buffers.resolve(buffer));
                     range.or_insert(LiveRange::at(position)).last = position;
                 }

@@ -90,6 +90,11 @@ fn usages(step: &JobStep, buffers: &BufferTable) -> Vec<Usage> {
                 }
             }
             Step::Repeat { .. } => {}
+            Step::Host(call) => {
+                for &(buffer, bytes) in call.inputs.iter().chain(&call.outputs) {
+                    add(buffer, Type::new(DType::U8, [bytes]), true);
+                }
+            }
             Step::While { flag, .. } => add(*flag, Type::new(DType::Bool, []), false),
             Step::Case { index, .. } => add(*index, Type::new(DType::I32, []), false),
         }
@@ -111,6 +116,7 @@ impl Fuser<'_> {
         let mut fused = Vec::new();
         for step in steps {
             if step.launch().is_none()
+                && !step.calls_host()
                 && let Some(job) = self.as_one_kernel(&step)?
             {
                 fused.extend(self.launches(job)?);
@@ -118,6 +124,7 @@ impl Fuser<'_> {
             }
             fused.push(match step {
                 Step::Launch(job) => Step::Launch(Work::Fused(job)),
+                Step::Host(call) => Step::Host(call),
                 Step::Repeat { count, body } => Step::Repeat { count, body: self.steps(body)? },
                 Step::While { test, flag, body } => {
                     Step::While { test: self.steps(test)?, flag, body: self.steps(body)? }
@@ -197,6 +204,7 @@ impl Fuser<'_> {
                 index: array(index),
                 branches: branches.iter().map(nested).collect(),
             },
+            Step::Host(_) => unreachable!("a step that calls the host is no kernel"),
         }
     }
 

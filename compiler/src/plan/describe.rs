@@ -48,6 +48,13 @@ impl Plan {
                     write_block(f, "test", test)?;
                     write_block(f, &format!("while {flag}"), body)?;
                 }
+                Step::Host(call) => {
+                    let [inputs, outputs] = [&call.inputs, &call.outputs].map(|operands| {
+                        Vec::from_iter(operands.iter().map(|(place, _)| place.to_string()))
+                            .join(", ")
+                    });
+                    writeln!(f, "{:indent$}host({inputs}) -> ({outputs})", "")?;
+                }
                 Step::Case { index, branches } => {
                     for (number, branch) in branches.iter().enumerate() {
                         write_block(f, &format!("if {index} is {number}"), branch)?;

@@ -148,7 +148,7 @@ impl Family {
 
         let mut variables = variables(members)?;
         let mut table_types = Vec::new();
-        for &dtype in DType::ALL.iter() {
+        for &dtype in DType::NATIVE.iter() {
             let mut len = 0;
             for variable in variables.iter_mut().filter(|it| it.dtype() == dtype) {
                 variable.slot = len;

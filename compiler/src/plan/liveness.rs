@@ -46,6 +46,9 @@ impl Liveness<'_> {
                     self.visit(body);
                     self.extend_over_loop(before);
                 }
+                Step::Host(_) => {
+                    self.record_use(&Vec::from_iter(step.host_operands().into_iter().copied()))
+                }
                 Step::Case { index, branches } => {
                     self.record_use(&[*index]);
                     for branch in branches {

@@ -9,9 +9,9 @@ use super::aliasing::{self, InPlace, Interference, TypedBuffer, forwarded_parame
 use super::buffers::{BufferId, BufferTable, Job, JobStep, Storage};
 use super::operands::split_to_fit;
 use super::order::order_for_memory;
-use super::step::Step;
+use super::step::{HostStep, Step};
 use crate::fusion::{FusedComputation, Fusion, fuse};
-use crate::ops::{Call, Compound, Op, trip_count};
+use crate::ops::{Call, Compound, HostCall, Op, trip_count};
 use crate::timing::timed;
 use crate::{CompileOptions, DeviceInfo, Graph, Region, Trace, Type, Value, passes};
 use minxla_toolchain::{Code, Diagnostic, Result};
@@ -30,6 +30,7 @@ pub(super) fn lower_program(
     buffers: &mut BufferTable,
     options: &CompileOptions,
 ) -> Result<Lowered> {
+    let graph = &*passes::prepare(graph)?;
     let mut arguments = Arguments::default();
     let mut donors = Vec::new();
     for (position, ty) in graph.parameters().enumerate() {
@@ -247,7 +248,10 @@ impl Bufferiser<'_> {
                 awaited.extend(&input_buffers);
                 used(root.args.iter().map(|&arg| self.buffer_of(arg)).collect())
             }
-            Some(Compound::Call(call @ (Call::Checkpoint(_) | Call::CustomVjp { .. }))) => {
+            Some(Compound::Call(Call::Host(call))) => used(self.lower_host_call(call, &root.args)),
+            Some(Compound::Call(
+                call @ (Call::Checkpoint(_) | Call::CustomVjp { .. } | Call::Routine { .. }),
+            )) => {
                 let message = format!("a {} was not inlined", call.name());
                 return Err(Diagnostic::new(Code::Internal, message));
             }
@@ -406,6 +410,18 @@ impl Bufferiser<'_> {
         }
         self.steps.push(Step::Case { index, branches: lowered });
         Ok(results)
+    }
+
+    /// Adds a call to the host, and returns the buffers of its results. A token is only passed on.
+    fn lower_host_call(&mut self, call: &HostCall, args: &[Value]) -> Vec<BufferId> {
+        let graph = self.graph;
+        let mut inputs =
+            Vec::from_iter(args.iter().map(|&arg| (self.buffer_of(arg), graph[arg].ty.bytes())));
+        let token = inputs.pop_if(|_| call.has_effect);
+        let outputs = Vec::from_iter(call.results.iter().map(|ty| (self.allocate(ty), ty.bytes())));
+        let results = outputs.iter().chain(&token).map(|&(buffer, _)| buffer).collect();
+        self.steps.push(Step::Host(HostStep { function: call.function, inputs, outputs }));
+        results
     }
 
     fn bind(&mut self, value: Value, buffer: BufferId) {

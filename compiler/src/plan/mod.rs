@@ -31,7 +31,7 @@ mod summary;
 pub use crate::analysis::contraction::{could_use_cudnn, multiply_adds};
 pub use kernel::{Kernel, Probe};
 pub use problem::{Config, Problem};
-pub use step::{Launch, Place, Step};
+pub use step::{HostStep, Launch, Place, Step};
 pub use summary::{LiveArray, Summary};
 
 use crate::timing::timed;

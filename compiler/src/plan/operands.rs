@@ -45,7 +45,7 @@ fn pack_inputs(job: &Job, buffers: &mut BufferTable, jobs: &mut Vec<Job>) -> Res
     let mut packed_types = Vec::new();
     let mut packed_buffers = Vec::new();
     let mut locations = vec![PackedLocation::default(); types.len()];
-    for &dtype in DType::ALL.iter() {
+    for &dtype in DType::NATIVE.iter() {
         let positions = Vec::from_iter((0..types.len()).filter(|&at| types[at].dtype == dtype));
         for batch in positions.chunks(BATCH) {
             let mut len = 0;

@@ -1,6 +1,7 @@
 //! The structure of a plan: launches, within loops and branches.
 
 use crate::Source;
+use crate::ops::HostFunction;
 use minxla_toolchain::Result;
 
 /// One thing to do. While a plan is being made, its launches are `L`s and its places `P`s.
@@ -31,6 +32,19 @@ pub enum Step<L = Launch, P = Place> {
         /// The steps of each branch.
         branches: Vec<Vec<Self>>,
     },
+    /// A call to the host, which waits for all that comes before it.
+    Host(HostStep<P>),
+}
+
+/// A call to the host and its operands.
+#[derive(Clone, Debug)]
+pub struct HostStep<P = Place> {
+    /// What the host does.
+    pub function: HostFunction,
+    /// Where each array is that it reads, and the size of that.
+    pub inputs: Vec<(P, usize)>,
+    /// The same for those that it writes.
+    pub outputs: Vec<(P, usize)>,
 }
 
 /// A kernel and its operands.
@@ -62,23 +76,31 @@ impl<L, P> Step<L, P> {
     pub fn launch(&self) -> Option<&L> {
         match self {
             Self::Launch(launch) => Some(launch),
-            Self::Repeat { .. } | Self::While { .. } | Self::Case { .. } => None,
+            Self::Repeat { .. } | Self::While { .. } | Self::Case { .. } | Self::Host(_) => None,
         }
     }
 
-    /// The place that the host reads to decide where to go.
-    pub(super) fn predicate(&self) -> Option<&P> {
+    /// Whether it is or holds a call to the host.
+    pub fn calls_host(&self) -> bool {
+        self.preorder().into_iter().any(|step| matches!(step, Self::Host(_)))
+    }
+
+    /// The places that the host reads or writes for this very step.
+    pub(super) fn host_operands(&self) -> Vec<&P> {
         match self {
-            Self::While { flag, .. } => Some(flag),
-            Self::Case { index, .. } => Some(index),
-            Self::Launch(_) | Self::Repeat { .. } => None,
+            Self::While { flag, .. } => vec![flag],
+            Self::Case { index, .. } => vec![index],
+            Self::Host(call) => {
+                call.inputs.iter().chain(&call.outputs).map(|(place, _)| place).collect()
+            }
+            Self::Launch(_) | Self::Repeat { .. } => Vec::new(),
         }
     }
 
     /// This step and all the steps within it, in the order in which they are written.
     pub fn preorder(&self) -> Vec<&Self> {
         let children: Vec<&Self> = match self {
-            Self::Launch(_) => Vec::new(),
+            Self::Launch(_) | Self::Host(_) => Vec::new(),
             Self::Repeat { body, .. } => body.iter().collect(),
             Self::While { test, body, .. } => test.iter().chain(body).collect(),
             Self::Case { branches, .. } => branches.iter().flatten().collect(),
@@ -117,6 +139,12 @@ impl<L, P> Step<L, P> {
                 Self::Case { index, branches } => {
                     let branches = branches.into_iter().map(map_nested).collect::<Result<_>>()?;
                     mapped.push(Step::Case { index: map_place(&index), branches });
+                }
+                Self::Host(HostStep { function, inputs, outputs }) => {
+                    let [inputs, outputs] = [inputs, outputs].map(|operands| {
+                        operands.iter().map(|(place, bytes)| (map_place(place), *bytes)).collect()
+                    });
+                    mapped.push(Step::Host(HostStep { function, inputs, outputs }));
                 }
             }
         }

@@ -1,16 +1,17 @@
 //! Evaluates a graph in the plainest way, to say what every back end should compute.
 //!
 //! It shares no index arithmetic with the kernels. Sums of floats are kept in f64, so it is a
-//! little more exact than they are.
+//! little more exact than they are. It takes complex numbers as the pairs that kernels get.
 
 mod compound;
 mod indexing;
 pub(crate) mod scalar;
 mod sums;
 
+use crate::legalise::without_complex;
 use crate::ops::{Movement, Op, Padding};
-use crate::{Graph, Literal, Node, Scalar};
-use minxla_toolchain::Result;
+use crate::{Graph, Literal, Node, Scalar, Type};
+use minxla_toolchain::{Code, Diagnostic, Result};
 use ndarray::{ArrayD, Axis, Dimension, IxDyn, Slice};
 use std::rc::Rc;
 
@@ -19,13 +20,17 @@ type Tensor = ArrayD<Scalar>;
 /// The outputs of `graph` on `inputs`.
 pub fn evaluate(graph: &Graph, inputs: &[Literal]) -> Result<Vec<Literal>> {
     graph.check_inputs(inputs.iter().map(Literal::ty))?;
-    let inputs: Vec<_> = inputs.iter().map(|input| Rc::new(tensor(input))).collect();
-    let outputs = run(graph, &inputs);
-    let literal = |(&value, tensor): (_, Rc<Tensor>)| {
-        let bits: Vec<_> = tensor.iter().map(|scalar| scalar.bits()).collect();
-        Literal::from_fn(graph[value].ty.clone(), |position| bits[position])
+    if graph.contains(&|node| node.op.host_call().is_some()) {
+        let message = "the reference evaluator has no host to call";
+        return Err(Diagnostic::new(Code::ProgramUnsupported, message));
+    }
+    let real = without_complex(graph)?;
+    let input = |(input, ty): (&Literal, &Type)| Rc::new(tensor(&input.reinterpreted(ty.clone())));
+    let outputs = run(&real, &Vec::from_iter(inputs.iter().zip(real.parameters()).map(input)));
+    let literal = |(ty, tensor): (&Type, Rc<Tensor>)| {
+        Literal::from_scalars(ty.clone(), tensor.iter().copied())
     };
-    Ok(graph.outputs.iter().zip(outputs).map(literal).collect())
+    Ok(graph.results().zip(outputs).map(literal).collect())
 }
 
 fn run(graph: &Graph, inputs: &[Rc<Tensor>]) -> Vec<Rc<Tensor>> {

@@ -19,6 +19,7 @@ pub(crate) fn apply(op: Elementwise, arg: impl Fn(usize) -> Scalar) -> Scalar {
         }
         Elementwise::Convert(dtype) => arg(0).convert(dtype),
         Elementwise::Bitcast(dtype) => Scalar::from_bits(dtype, arg(0).bits()),
+        Elementwise::Complex(_) => unreachable!("complex numbers have become pairs"),
     }
 }
 

@@ -4,7 +4,7 @@ use super::operations::rule;
 use super::tree::Operation;
 use crate::Type;
 
-const STRUCTURE: [&str; 7] = [
+const STRUCTURE: [&str; 8] = [
     "builtin.module",
     "func.func",
     "func.call",
@@ -12,32 +12,20 @@ const STRUCTURE: [&str; 7] = [
     "stablehlo.return",
     "stablehlo.composite",
     "sdy.mesh",
+    "sdy.return",
 ];
 
 /// What users call a family of operations or types, and words in the names of its members.
-const FAMILIES: [(&str, &[&str]); 8] = [
-    ("complex numbers", &["complex", ".real ", ".imag ", ".conj "]),
+const FAMILIES: [(&str, &[&str]); 6] = [
     ("quantised types", &["quant"]),
     ("dynamic shapes", &["?", "<*", "dynamic_", "set_dimension_size", "shape_assertion"]),
-    ("FFT", &["fft"]),
-    ("linear solves", &["triangular_solve", "cholesky", "lapack_", "solver_", "cusparse_"]),
+    ("transfers between devices and hosts", &[".send ", ".recv ", ".infeed ", ".outfeed "]),
     (
-        "collectives",
-        &[
-            "all_gather",
-            "all_reduce",
-            "all_to_all",
-            "collective_",
-            "reduce_scatter",
-            "partition_id",
-            "replica_id",
-            "manual_computation",
-            ".send ",
-            ".recv ",
-        ],
+        "Pallas kernels",
+        &["@mosaic_gpu", "@tpu_custom_call", "xla.gpu.triton", "@triton_kernel_call"],
     ),
-    ("foreign custom calls", &["@"]),
-    ("types of under 8 bits, and 8-bit floats", &["f8E", "f6E", "f4E", "i4>", "i2>"]),
+    ("callbacks that were lowered for another platform", &["_python_"]),
+    ("foreign custom calls, such as those of jax.ffi", &["@"]),
 ];
 
 /// The family of the operation or type that is written as `text`.

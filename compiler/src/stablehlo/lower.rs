@@ -19,9 +19,14 @@ pub(super) fn main(
     module: &Operation,
     locations: &dyn Locations,
     default: Precision,
+    returns_token: bool,
 ) -> Result<Main, Flaw> {
     let mut functions = HashMap::new();
+    let mut device_count = 1;
     module.walk(&mut |operation| {
+        for name in ["mhlo.num_partitions", "mhlo.num_replicas"] {
+            device_count = operation.symbol(name).parse().unwrap_or(1).max(device_count);
+        }
         if let ("func.func", [body]) = (&*operation.name, &operation.regions[..]) {
             functions.insert(operation.symbol("sym_name"), (operation, body));
         }
@@ -35,6 +40,7 @@ pub(super) fn main(
         functions,
         sources: Sources::new(locations),
         default,
+        device_count,
         operations: Cell::new(0),
         depth: Cell::new(0),
     };
@@ -46,7 +52,7 @@ pub(super) fn main(
         annotation(main, list, at, "mhlo.layout_mode").and_then(Attribute::word).map(String::from)
     };
     let arguments = 0..body.parameters.len();
-    let results = 0..graph.outputs.len();
+    let results = 0..graph.outputs.len() - usize::from(returns_token);
     for at in arguments.clone() {
         if argument(at, "tf.aliasing_output").is_some() || is_marked(at, "jax.buffer_donor") {
             graph.donated.push(at);
@@ -56,8 +62,11 @@ pub(super) fn main(
         }
     }
     let name = |at: usize| lowering.sources.name((*body.parameter_locations.get(at)?)?);
+    let with_effects = returns_token.then(|| graph.clone());
+    graph.outputs.truncate(results.len());
     Ok(Main {
         graph,
+        with_effects,
         argument_names: arguments.clone().map(name).collect(),
         argument_layouts: arguments.map(|at| layout_mode("arg_attrs", at)).collect(),
         result_layouts: results.map(|at| layout_mode("res_attrs", at)).collect(),
@@ -101,6 +110,7 @@ struct Lowering<'a> {
     functions: HashMap<&'a str, (&'a Operation, &'a Block)>,
     sources: Sources<'a>,
     default: Precision,
+    device_count: usize,
     operations: Cell<usize>,
     depth: Cell<usize>,
 }
@@ -159,7 +169,7 @@ impl<'a> Lowering<'a> {
                 value.ok_or_else(|| operation.invalid(format!("{name} is not defined")))
             });
             let args = args.collect::<Result<Vec<_>, _>>()?;
-            if matches!(&*operation.name, "func.return" | "stablehlo.return") {
+            if operation.is_terminator() {
                 return Ok(args);
             }
             let _scope = self.sources.of(operation).enter();
@@ -223,6 +233,7 @@ impl<'a> Lowering<'a> {
             captured: &captured,
             ty,
             default: self.default,
+            device_count: self.device_count,
         };
         match (rule.apply(&site), trace.check().err()) {
             (_, Some(error)) => Err(operation.invalid(error.message())),

@@ -8,6 +8,7 @@
 
 mod bytecode;
 mod captures;
+mod effects;
 mod lacks;
 mod locations;
 mod lower;
@@ -40,6 +41,8 @@ pub fn read(name: &str, file: impl AsRef<[u8]>, default: Precision) -> Result<Gr
 pub struct Main {
     /// What it computes.
     pub graph: Graph,
+    /// If it has callbacks with effects, the graph that also makes those. Its last output is a token.
+    pub with_effects: Option<Graph>,
     /// The name of each argument whose location gives one, such as `params['w']`.
     pub argument_names: Vec<Option<String>>,
     /// The `mhlo.layout_mode` of each argument that has one, such as `auto` or `{0,1}`.
@@ -54,7 +57,7 @@ pub fn read_main(name: &str, file: impl AsRef<[u8]>, default: Precision) -> Resu
         let text = text::decode(file.as_ref());
         let locate = |at| locate(name, &text, at);
         let (module, aliases) = parse::module(&text).map_err(|flaw| report(flaw, locate))?;
-        return lower(&module, &TextLocations::new(name, &text, aliases), default, locate);
+        return lower(module, &TextLocations::new(name, &text, aliases), default, locate);
     }
     let unread = |flaw: Flaw| {
         let fix = match flaw.is_unsupported {
@@ -65,7 +68,7 @@ pub fn read_main(name: &str, file: impl AsRef<[u8]>, default: Precision) -> Resu
     };
     let tables = bytecode::Tables::read(file.as_ref()).map_err(unread)?;
     let module = bytecode::module(&tables).map_err(unread)?;
-    lower(&module, &tables, default, |at| (tables.place(at).unwrap_or(name.into()), String::new()))
+    lower(module, &tables, default, |at| (tables.place(at).unwrap_or(name.into()), String::new()))
 }
 
 /// Adds the likely cause to `error`, which refuses `given` arguments for `graph`, if they are too few
@@ -100,14 +103,16 @@ fn report(
 }
 
 fn lower(
-    module: &Operation,
+    mut module: Operation,
     locations: &dyn Locations,
     default: Precision,
     locate: impl Fn(usize) -> SourceLocation,
 ) -> Result<Main> {
-    let lacks = lacks::all(module);
+    let has_effects = effects::thread_tokens(&mut module);
+    let lacks = lacks::all(&module);
     if lacks.is_empty() {
-        return lower::main(module, locations, default).map_err(|flaw| report(flaw, locate));
+        let main = lower::main(&module, locations, default, has_effects);
+        return main.map_err(|flaw| report(flaw, locate));
     }
     let names = Vec::from_iter(lacks.iter().map(|(what, _)| what.as_str())).join(", ");
     let mut places =

@@ -71,7 +71,7 @@ impl Parser<'_> {
     pub fn declared(&mut self) -> Parsed<Declared> {
         let name = self.word()?;
         if !self.sees("<") {
-            return Ok(Err(name.into()));
+            return Ok(token(name).ok_or(name.into()));
         }
         let text = format!("{name}<{}>", self.bracketed()?);
         Ok(tensor(&text).filter(|it| it.check().is_ok()).ok_or(text))
@@ -171,7 +171,7 @@ impl Parser<'_> {
             "dense" if self.takes("<") => {
                 let elements = match self.sees("\"") {
                     true => Attribute::Bytes(self.until(">", Self::bytes)?.concat().into()),
-                    false => Attribute::List(self.until(">", Self::attribute)?),
+                    false => Attribute::List(self.until(">", Self::elements)?),
                 };
                 self.expect(":")?;
                 Ok(Attribute::Dense(Box::new(elements), self.declared()?))
@@ -205,6 +205,16 @@ impl Parser<'_> {
             }
             word => Ok(Attribute::Word(word.into())),
         }
+    }
+
+    /// An element of a constant, a list of them, or the parts of a complex one.
+    fn elements(&mut self) -> Parsed<Attribute> {
+        for (open, close) in [("[", "]"), ("(", ")")] {
+            if self.takes(open) {
+                return self.until(close, Self::elements).map(Attribute::List);
+            }
+        }
+        self.word().map(|word| Attribute::Word(word.into()))
     }
 
     /// A block in braces. Unless it names its own parameters, it has these.
@@ -272,8 +282,18 @@ impl Parser<'_> {
 
 /// Reads `tensor<2x3xf32>`, however large.
 pub(super) fn tensor(text: &str) -> Option<Type> {
-    let mut parts = text.strip_prefix("tensor<")?.strip_suffix('>')?.split('x').map(str::trim);
-    let name = parts.next_back()?;
-    let dtype = DType::ALL.iter().find(|&&dtype| super::print::element_name(dtype) == name)?;
-    Some(Type::new(*dtype, parts.map(|size| size.parse().ok()).collect::<Option<Vec<_>>>()?))
+    let mut rest = text.strip_prefix("tensor<")?.strip_suffix('>')?.trim();
+    let mut shape = Vec::new();
+    while rest.starts_with(|c: char| c.is_ascii_digit()) {
+        let (size, after) = rest.split_once('x')?;
+        shape.push(size.trim().parse().ok()?);
+        rest = after.trim_start();
+    }
+    Some(Type::new(DType::from_mlir_name(rest)?, shape))
+}
+
+/// The empty array that stands for a token, if `name` is that type. [Effects](super::effects) are
+/// ordered without those.
+pub(super) fn token(name: &str) -> Option<Type> {
+    (name == "!stablehlo.token").then(|| Type::new(DType::Bool, [0]))
 }

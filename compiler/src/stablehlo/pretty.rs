@@ -24,12 +24,16 @@ const NAMES: &[(&str, &str, &str)] = &[
     ("stablehlo.custom_call", "", "call_target_name"),
     ("stablehlo.dot_general", "precision", "precision_config"),
     ("stablehlo.dynamic_slice", "sizes", "slice_sizes"),
+    ("stablehlo.fft", "length", "fft_length"),
+    ("stablehlo.fft", "type", "fft_type"),
     ("stablehlo.get_dimension_size", "dim", "dimension"),
     ("stablehlo.iota", "dim", "iota_dimension"),
     ("stablehlo.pad", "low", "edge_padding_low"),
     ("stablehlo.pad", "high", "edge_padding_high"),
     ("stablehlo.pad", "interior", "interior_padding"),
     ("stablehlo.reverse", "dims", "dimensions"),
+    ("stablehlo.rng", "distribution", "rng_distribution"),
+    ("stablehlo.rng_bit_generator", "algorithm", "rng_algorithm"),
     ("stablehlo.transpose", "dims", "permutation"),
 ];
 
@@ -52,6 +56,9 @@ impl Parser<'_> {
         }
         if operation.name == "stablehlo.while" {
             return self.looping(operation);
+        }
+        if operation.name == "sdy.manual_computation" {
+            return self.manual_computation(operation);
         }
         let mut pieces = Vec::new();
         while !self.takes(":") && !self.sees("}") && !self.sees("loc(") {
@@ -99,7 +106,7 @@ impl Parser<'_> {
             operation.regions.push(self.region(Vec::new())?);
         } else if self.sees("{") {
             pieces.extend(self.dictionary()?);
-        } else if self.takes("algorithm") {
+        } else if operation.name == "stablehlo.dot_general" && self.takes("algorithm") {
             ["=", "<"].iter().try_for_each(|token| self.expect(token))?;
             pieces.push(("algorithm".into(), Attribute::Record(self.until(">", Self::field)?)));
         } else if self.takes("applies") {
@@ -153,6 +160,23 @@ impl Parser<'_> {
         Ok(())
     }
 
+    fn manual_computation(&mut self, operation: &mut Operation) -> Parsed<()> {
+        self.expect("(")?;
+        operation.operands = self.until(")", Self::operand)?;
+        // Its shardings and its manual axes.
+        while !self.takes("(") {
+            self.word()?;
+            self.expect("=")?;
+            self.rest();
+            self.bracketed()?;
+        }
+        let parameters = self.until(")", Self::parameter)?;
+        operation.regions.push(self.region(parameters)?);
+        self.dictionary()?;
+        self.expect(":")?;
+        self.result_types(operation)
+    }
+
     /// A module or a function.
     fn definition(&mut self, operation: &mut Operation) -> Parsed<()> {
         let _visibility = ["public", "private"].iter().any(|word| self.takes(word));
@@ -174,7 +198,7 @@ impl Parser<'_> {
             operation.attributes.push(("res_attrs".into(), Attribute::List(attributes)));
         }
         if self.takes("attributes") {
-            self.dictionary()?;
+            operation.attributes.extend(self.dictionary()?);
         }
         let body = self.region(parameters)?;
         operation.regions.push(Block { parameter_locations, ..body });

@@ -1,9 +1,10 @@
 //! Prints a graph as a StableHLO module. Operations take MLIR's generic form, which has not changed
 //! between versions as the pretty forms have.
 
+use super::operations::host;
 use crate::ops::{
-    Axes, Binary, Compound, Conv, Dot, Elementwise, Extent, Movement, Op, Pool, Precision, Reduce,
-    Slices, Window,
+    Axes, Binary, Call, Compound, Conv, Dot, Elementwise, Extent, HostCall, HostFunction, Movement,
+    Op, Pool, Precision, Reduce, Slices, Window,
 };
 use crate::{DType, Graph, Literal, Scalar, Trace, Type};
 use std::fmt::{self, Display, Formatter, Write};
@@ -31,16 +32,8 @@ fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 
-pub(super) fn element_name(dtype: DType) -> String {
-    match dtype {
-        DType::Bool => "i1".into(),
-        dtype if dtype.is_integer() && !dtype.is_signed() => format!("ui{}", dtype.bits()),
-        dtype => dtype.to_string(),
-    }
-}
-
 pub(crate) fn tensor(ty: &Type) -> String {
-    let element = element_name(ty.dtype);
+    let element = ty.dtype.mlir_name();
     format!(
         "tensor<{}{element}>",
         ty.shape.iter().map(|size| format!("{size}x")).collect::<String>()
@@ -55,6 +48,9 @@ fn array<T: Display>(name: &str, items: impl IntoIterator<Item = T>) -> String {
 }
 
 fn element(scalar: Scalar) -> String {
+    if scalar.dtype().is_complex() {
+        return format!("({})", scalar.parts().map(element).join(","));
+    }
     // MLIR reads every float as an f64 first, which in rare cases rounds it differently.
     let text = scalar.to_string();
     let is_exact = |it: f64| it.is_finite() && Scalar::from_f64(scalar.dtype(), it) == scalar;
@@ -141,6 +137,18 @@ fn slices(slices: &Slices, names: [&str; 5]) -> String {
     list(fields.chain([format!("index_vector_dim = {components}")]))
 }
 
+fn host_call(call: &HostCall) -> Vec<String> {
+    let (target, number) = match call.function {
+        HostFunction::Seed => (host::SEED, 0),
+        HostFunction::Callback(number) => (host::CALLBACK, number),
+    };
+    vec![
+        format!("call_target_name = \"{}\"", target.trim_start_matches('@')),
+        format!("backend_config = \"{number}\""),
+        format!("{} = {}", host::HAS_TOKEN, call.has_effect),
+    ]
+}
+
 fn attributes(op: &Op, operands: &[&Type]) -> Vec<String> {
     match op {
         Op::Constant(literal) => vec![dense(literal)],
@@ -190,6 +198,7 @@ fn attributes(op: &Op, operands: &[&Type]) -> Vec<String> {
             (_, Some(Compound::Sort { axis, .. })) => {
                 vec![format!("dimension = {axis} : i64"), "is_stable = true".into()]
             }
+            (_, Some(Compound::Call(Call::Host(call)))) => host_call(call),
             _ => Vec::new(),
         },
     }

@@ -94,6 +94,10 @@ impl Operation {
         }
     }
 
+    pub fn is_terminator(&self) -> bool {
+        matches!(&*self.name, "func.return" | "stablehlo.return" | "sdy.return")
+    }
+
     pub fn invalid(&self, why: impl Into<String>) -> Flaw {
         Flaw { at: self.at, why: why.into(), is_unsupported: false }
     }

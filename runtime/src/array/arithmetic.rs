@@ -18,7 +18,11 @@ macro_rules! functions {
 
 /// For functions that leave alone the types which the primitive does not take.
 fn where_needed(x: Term, op: Unary) -> Term {
-    if op.takes(x.ty().dtype) { x.apply(op) } else { x }
+    match x.dtype() {
+        dtype if op.takes(dtype) => x.apply(op),
+        dtype if dtype.is_complex() => x.real().apply(op).plus_i(x.imaginary().apply(op)),
+        _ => x,
+    }
 }
 
 fn on_floats(x: Term, op: Unary) -> Term {
@@ -138,16 +142,49 @@ impl Array {
     #[track_caller]
     pub fn pow(&self, exponent: impl Operand) -> Self {
         match exponent.side() {
-            Side::Integer(power) if self.dtype().is_ok_and(DType::is_float) => {
+            Side::Integer(power) if self.dtype().is_ok_and(DType::is_inexact) => {
                 self.map("pow", |x| Ok(whole_power(x, power)))
             }
             exponent => Self::combine("pow", [self.side(), exponent], None, |x| {
-                match x[0].dtype().is_float() {
+                match x[0].dtype().is_inexact() {
                     true => x[0].with(Binary::Pow, x[1]),
                     false => composite::integer_power(x[0], x[1]),
                 }
             }),
         }
+    }
+
+    /// The complex numbers that have these real parts, and those `imaginary` ones.
+    #[track_caller]
+    pub fn complex(&self, imaginary: impl Operand) -> Self {
+        Self::combine("complex", [self.side(), imaginary.side()], None, |x| {
+            let dtype = floats(x[0]).dtype().accumulator();
+            x[0].convert(dtype).plus_i(x[1].convert(dtype))
+        })
+    }
+
+    /// The real part of each element.
+    #[track_caller]
+    pub fn real(&self) -> Self {
+        self.map("real", |x| Ok(x.real()))
+    }
+
+    /// The imaginary part of each element.
+    #[track_caller]
+    pub fn imag(&self) -> Self {
+        self.map("imag", |x| Ok(x.imaginary()))
+    }
+
+    /// The complex conjugate of each element.
+    #[track_caller]
+    pub fn conj(&self) -> Self {
+        self.map("conj", |x| Ok(x.conj()))
+    }
+
+    /// The angle of each element from the positive real axis, from -π to π.
+    #[track_caller]
+    pub fn angle(&self) -> Self {
+        self.map("angle", |x| Ok(floats(x).imaginary().with(Binary::Atan2, floats(x).real())))
     }
 
     /// `x²`
@@ -194,7 +231,8 @@ impl Array {
         })
     }
 
-    /// The same values in another type. Floats become integers by truncating and saturating.
+    /// The same values in another type. Floats become integers by truncating and saturating, and
+    /// complex numbers become real by dropping their imaginary parts.
     #[track_caller]
     pub fn astype(&self, dtype: DType) -> Self {
         self.map("astype", |x| Ok(x.convert(dtype)))

@@ -1,5 +1,6 @@
 //! Arrays that follow a pattern. They take no memory until they are read.
 
+use super::host::scalar_of;
 use super::{Array, Element};
 use crate::DType;
 use minxla_compiler::ops::{Op, Relation, Unary};
@@ -9,7 +10,7 @@ impl Array {
     /// An array that is `value` throughout.
     #[track_caller]
     pub fn full<T: Element>(shape: impl AsRef<[usize]>, value: T) -> Self {
-        let value = Scalar::from_bits(T::DTYPE, value.into_bits());
+        let value = scalar_of(value);
         Self::compose("full", &[], |trace, _| Ok(trace.full(value, shape.as_ref())))
     }
 

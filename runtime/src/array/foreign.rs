@@ -7,14 +7,10 @@ use minxla_compiler::Type;
 use minxla_compiler::ops::invalid;
 use std::sync::Arc;
 
-/// What kernels and NVIDIA's libraries take the start of an array to be a multiple of. Every CUDA
-/// allocation is.
-const ALIGNMENT: u64 = 256;
-
 impl Array {
     /// The array whose elements lie in row-major order at `address` on `device`, with no copy. It is
     /// tied to `device`. `owner` is dropped once no more work on that memory will be queued. The
-    /// address must be a multiple of 256, as the start of every CUDA allocation is.
+    /// address must be a multiple of 256, as the start of every CUDA allocation is, or on the CPU of 16.
     /// Any other gives an error.
     ///
     /// # Safety
@@ -32,10 +28,11 @@ impl Array {
         owner: impl Send + Sync + 'static,
     ) -> Self {
         let ty = Type::new(dtype, shape.as_ref());
-        let checked = match address.is_multiple_of(ALIGNMENT) && address > 0 || ty.is_empty() {
+        let alignment = device.store().alignment();
+        let checked = match address.is_multiple_of(alignment) && address > 0 || ty.is_empty() {
             true => ty.check(),
             false => {
-                Err(format!("the address {address:#x} is not a positive multiple of {ALIGNMENT}"))
+                Err(format!("the address {address:#x} is not a positive multiple of {alignment}"))
             }
         };
         Self::new(checked.map_err(|why| invalid("from_device_address", &[&ty], &why)).map(|()| {

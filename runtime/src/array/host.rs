@@ -8,6 +8,7 @@ use half::{bf16, f16};
 use minxla_compiler::ops::{Movement, invalid};
 use minxla_compiler::{Literal, Scalar, Type};
 use ndarray::{ArrayBase, ArrayD, Data, Dimension};
+use num_complex::Complex;
 
 /// A Rust type that the elements of an array can have.
 pub trait Element: Copy + Sealed {
@@ -15,10 +16,10 @@ pub trait Element: Copy + Sealed {
     const DTYPE: DType;
 
     #[doc(hidden)]
-    fn into_bits(self) -> u64;
+    fn into_bits(self) -> u128;
 
     #[doc(hidden)]
-    fn with_bits(bits: u64) -> Self;
+    fn with_bits(bits: u128) -> Self;
 }
 
 macro_rules! elements {
@@ -28,18 +29,18 @@ macro_rules! elements {
         impl Element for $ty {
             const DTYPE: DType = DType::$dtype;
 
-            fn into_bits(self) -> u64 {
-                $into(self) as u64
+            fn into_bits(self) -> u128 {
+                $into(self) as u128
             }
 
-            fn with_bits(bits: u64) -> Self {
+            fn with_bits(bits: u128) -> Self {
                 $with(bits as _)
             }
         }
 
         impl From<$ty> for Array {
             fn from(value: $ty) -> Self {
-                Self::from_literal(Scalar::from_bits(DType::$dtype, value.into_bits()).into())
+                Self::from_literal(scalar_of(value).into())
             }
         }
     )*};
@@ -59,6 +60,20 @@ elements! {
     bf16: Bf16, bf16::to_bits, bf16::from_bits;
     f32: F32, f32::to_bits, f32::from_bits;
     f64: F64, f64::to_bits, f64::from_bits;
+    Complex<f32>: C64, pair_into_bits, pair_with_bits;
+    Complex<f64>: C128, pair_into_bits, pair_with_bits;
+}
+
+pub(super) fn scalar_of<T: Element>(value: T) -> Scalar {
+    Scalar::from_bytes(T::DTYPE, &value.into_bits().to_le_bytes()[..size_of::<T>()])
+}
+
+fn pair_into_bits<T: Element>(Complex { re, im }: Complex<T>) -> u128 {
+    re.into_bits() | im.into_bits() << (8 * size_of::<T>())
+}
+
+fn pair_with_bits<T: Element>(bits: u128) -> Complex<T> {
+    Complex { re: T::with_bits(bits), im: T::with_bits(bits >> (8 * size_of::<T>())) }
 }
 
 impl<T: Element, S: Data<Elem = T>, D: Dimension> From<ArrayBase<S, D>> for Array {
@@ -124,15 +139,20 @@ impl Array {
         let node = self.node()?;
         if node.ty.dtype != T::DTYPE {
             let message = format!("a {} was read as {}", node.ty, T::DTYPE);
-            let fix = format!("read it as {}, or convert it with `astype`", node.ty.dtype);
+            let fix = match node.ty.dtype {
+                narrow if narrow.is_narrow() => {
+                    format!("Rust has no {narrow}, so convert it with `astype`")
+                }
+                own => format!("read it as {own}, or convert it with `astype`"),
+            };
             return Err(Diagnostic::new(Code::InvalidOperation, message).with_fix(fix));
         }
         let mut elements = host_vector(node.ty.len())?;
         node.read(&mut |piece| {
             elements.extend(piece.chunks_exact(size_of::<T>()).map(|bytes| {
-                let mut word = [0; 8];
+                let mut word = [0; size_of::<u128>()];
                 word[..size_of::<T>()].copy_from_slice(bytes);
-                T::with_bits(u64::from_le_bytes(word))
+                T::with_bits(u128::from_le_bytes(word))
             }));
         })?;
         Ok(elements)

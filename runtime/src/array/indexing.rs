@@ -54,7 +54,7 @@ fn is_within(positions: Term, length: usize) -> Term {
 fn fill_out_of_range<'t>(gathered: Term<'t>, is_valid: Term<'t>, first_axis: usize) -> Term<'t> {
     let Type { dtype, shape } = gathered.ty();
     // A conversion to an integer saturates, and to a bool gives true.
-    let fill = if dtype.is_float() {
+    let fill = if dtype.is_inexact() {
         f64::NAN
     } else if dtype.is_signed() {
         f64::NEG_INFINITY

@@ -22,7 +22,7 @@ pub use contraction::{Conv, Padding};
 pub(crate) use graph::{Flattened, Nodes, Recording, evaluate, placement, replay};
 pub use host::Element;
 pub use promotion::Operand;
-pub(crate) use promotion::Side;
+pub(crate) use promotion::{Side, common_shape, floats, promote, stretch};
 pub(crate) use reduction::widened;
 
 use crate::backend::Buffer;
@@ -224,6 +224,6 @@ pub(crate) fn resolve_axis(axis: isize, rank: usize) -> Result<usize, String> {
     resolved.filter(|&axis| axis < rank).ok_or_else(|| format!("there is no axis {axis}"))
 }
 
-fn resolve_axes(axes: &[isize], rank: usize) -> Result<Vec<usize>, String> {
+pub(crate) fn resolve_axes(axes: &[isize], rank: usize) -> Result<Vec<usize>, String> {
     axes.iter().map(|&axis| resolve_axis(axis, rank)).collect()
 }

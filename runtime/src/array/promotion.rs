@@ -4,9 +4,11 @@ use super::Array;
 use crate::DType;
 use crate::sealed::Sealed;
 use minxla_compiler::{Scalar, Term};
+use num_complex::Complex;
 
 /// An array or a Rust number, as one side of an operation. A number takes the array's element
-/// type, except that a float makes integers `f32` and an integer makes `bool` `i32`.
+/// type, except that a float makes integers `f32`, an integer makes `bool` `i32`, and a complex number
+/// makes any type complex.
 pub trait Operand: Sealed {
     #[doc(hidden)]
     fn side(self) -> Side;
@@ -15,6 +17,7 @@ pub trait Operand: Sealed {
 #[doc(hidden)]
 pub enum Side {
     Array(Array),
+    Complex(Complex<f64>),
     Float(f64),
     Integer(i128),
 }
@@ -38,16 +41,28 @@ operands! {
     &Array => |array| Side::Array(Array::clone(array));
     f32 => |number| Side::Float(f64::from(number));
     f64 => Side::Float;
+    Complex<f32> => |number: Complex<f32>| Side::Complex(Complex::new(number.re.into(), number.im.into()));
+    Complex<f64> => Side::Complex;
     i32, i64, u32, u64 => |number| Side::Integer(i128::from(number));
     usize => |number| Side::Integer(number as i128);
 }
 
-/// The least type that JAX's lattice has above both.
-pub(super) fn promote(a: DType, b: DType) -> DType {
+/// The least type that JAX's lattice has above both. JAX refuses to mix a narrow type with another,
+/// and here that counts as the narrowest ordinary type that holds it.
+pub(crate) fn promote(a: DType, b: DType) -> DType {
     use DType::*;
     let (narrow, wide) = if a.bytes() <= b.bytes() { (a, b) } else { (b, a) };
+    let ordinary = |dtype: DType| match dtype {
+        _ if !dtype.is_narrow() => dtype,
+        _ if dtype.is_float() => Bf16,
+        _ if dtype.is_signed() => I8,
+        _ => U8,
+    };
     match (a, b) {
         (Bool, other) | (other, Bool) => other,
+        _ if a == b => a,
+        _ if a.is_narrow() || b.is_narrow() => promote(ordinary(a), ordinary(b)),
+        _ if a.is_complex() || b.is_complex() => promote(a.real(), b.real()).complex(),
         (F16, Bf16) | (Bf16, F16) => F32,
         _ if a.is_float() != b.is_float() => {
             if a.is_float() {
@@ -66,16 +81,16 @@ pub(super) fn promote(a: DType, b: DType) -> DType {
     }
 }
 
-/// `x` as floats, which it is converted to if it holds none.
-pub(super) fn floats(x: Term) -> Term {
+/// `x` as floats, which it is converted to unless it holds real or complex ones.
+pub(crate) fn floats(x: Term) -> Term {
     match x.ty().dtype {
-        dtype if dtype.is_float() => x,
+        dtype if dtype.is_inexact() => x,
         dtype => x.convert(if dtype.bytes() == 8 { DType::F64 } else { DType::F32 }),
     }
 }
 
 /// The shape that NumPy broadcasts `a` and `b` to.
-pub(super) fn common_shape(a: &[usize], b: &[usize]) -> Result<Vec<usize>, String> {
+pub(crate) fn common_shape(a: &[usize], b: &[usize]) -> Result<Vec<usize>, String> {
     let rank = a.len().max(b.len());
     let size = |shape: &[usize], axis: usize| {
         (axis + shape.len()).checked_sub(rank).map_or(1, |axis| shape[axis])
@@ -90,7 +105,7 @@ pub(super) fn common_shape(a: &[usize], b: &[usize]) -> Result<Vec<usize>, Strin
 }
 
 /// Repeats `x` to `shape`, matching axes from the last.
-pub(super) fn stretch<'t>(x: Term<'t>, shape: &[usize]) -> Term<'t> {
+pub(crate) fn stretch<'t>(x: Term<'t>, shape: &[usize]) -> Term<'t> {
     let own = x.ty().shape;
     let axes: Vec<_> = (shape.len().saturating_sub(own.len())..shape.len()).collect();
     if own == shape { x } else { x.broadcast(shape, &axes) }
@@ -105,6 +120,10 @@ impl Side {
     pub(super) fn scalar(&self, dtype: DType) -> Result<Option<Scalar>, String> {
         match *self {
             Self::Array(_) => Ok(None),
+            Self::Complex(Complex { re, im }) if dtype.is_complex() => Ok(Some(
+                Scalar::from_parts([re, im].map(|part| Scalar::from_f64(dtype.real(), part))),
+            )),
+            Self::Complex(number) => Err(format!("{number} does not fit {dtype}")),
             Self::Float(number) => Ok(Some(Scalar::from_f64(dtype, number))),
             Self::Integer(number) => match Scalar::from_int(dtype, number) {
                 it if dtype.is_integer() && it.to_int() != number => {
@@ -118,7 +137,9 @@ impl Side {
     /// The element type of an operation on this and on arrays of `dtype`.
     fn widen(&self, dtype: DType) -> DType {
         match self {
-            Self::Float(_) if !dtype.is_float() => DType::F32,
+            Self::Float(_) if !dtype.is_inexact() => DType::F32,
+            Self::Complex(_) if dtype.is_inexact() => dtype.complex(),
+            Self::Complex(_) => DType::C64,
             Self::Integer(_) if dtype == DType::Bool => DType::I32,
             _ => dtype,
         }

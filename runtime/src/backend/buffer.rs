@@ -7,7 +7,7 @@ use minxla_compiler::{Literal, Type};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-/// Takes the bytes of a download, piece by piece. Each piece but the last is a multiple of 8 bytes.
+/// Takes the bytes of a download, piece by piece. Each piece but the last is a multiple of 16 bytes.
 pub(crate) type Sink<'a> = &'a mut dyn FnMut(&[u8]);
 
 /// A device's memory, and copies to and from it. Addresses are those of its own [`Buffer`]s.
@@ -29,8 +29,26 @@ pub(crate) trait Memory: Stream {
     /// Copies this many `bytes` from the device, and waits for them.
     fn download(&self, address: u64, bytes: usize, after: Event, sink: Sink) -> Result<()>;
 
+    /// Fills `bytes` from the device.
+    fn download_into(&self, address: u64, mut bytes: &mut [u8], after: Event) -> Result<()> {
+        self.download(address, bytes.len(), after, &mut |piece| {
+            bytes.split_off_mut(..piece.len()).expect("the pieces add up").copy_from_slice(piece);
+        })
+    }
+
     /// Copies within the device, and returns the event at which that is done.
     fn copy(&self, to: u64, from: u64, bytes: usize, after: Event) -> Result<Event>;
+
+    /// Waits for the work that other libraries have queued on CUDA's default stream.
+    fn wait_for_default_stream(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// What kernels and NVIDIA's libraries take the start of an array to be a multiple of. Every CUDA
+    /// allocation is.
+    fn alignment(&self) -> u64 {
+        if self.is_on_host() { 16 } else { 256 }
+    }
 
     /// Whether its addresses are the host's own.
     fn is_on_host(&self) -> bool {

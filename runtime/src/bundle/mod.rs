@@ -57,9 +57,9 @@ pub fn anonymous(graph: &Graph) -> Result<Graph> {
     for (value, node) in graph.nodes() {
         let op = match &node.op {
             Op::Constant(it)
-                if it.ty().len() > if it.ty().dtype.is_float() { 1 } else { STRUCTURAL } =>
+                if it.ty().len() > if it.ty().dtype.is_inexact() { 1 } else { STRUCTURAL } =>
             {
-                let is_float = it.ty().dtype.is_float();
+                let is_float = it.ty().dtype.is_inexact();
                 Op::Constant(Literal::noise(it.ty().clone(), value.index() as u64, |x| {
                     if is_float { x } else { x.abs() * 4.0 }
                 }))
@@ -67,14 +67,9 @@ pub fn anonymous(graph: &Graph) -> Result<Graph> {
             Op::Compound(old, position) => {
                 let new = match (latest.take().filter(|(known, _)| *known == old), &**old) {
                     (Some((_, new)), _) => new,
-                    (_, Compound::While { condition, body }) => {
-                        Compound::While { condition: region(condition)?, body: region(body)? }
-                            .into()
+                    (_, Compound::While { .. } | Compound::Case(_) | Compound::Call(_)) => {
+                        old.map_regions(region)?.into()
                     }
-                    (_, Compound::Case(branches)) => {
-                        Compound::Case(branches.iter().map(region).collect::<Result<_>>()?).into()
-                    }
-                    (_, Compound::Call(call)) => Compound::Call(call.map_regions(region)?).into(),
                     _ => old.clone(),
                 };
                 Op::Compound(latest.insert((old, new)).1.clone(), *position)

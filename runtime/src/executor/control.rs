@@ -30,14 +30,14 @@ struct Extent {
 }
 
 impl Extent {
-    /// It is `None` if there is a `while` among `steps`.
+    /// It is `None` if there is a `while` or a call to the host among `steps`.
     fn of<'a>(steps: impl IntoIterator<Item = &'a Step>, kernels: &[Kernel]) -> Option<Self> {
         let mut total = Self::default();
         for step in steps {
             let (own, count) = match step {
                 Step::Launch(launch) => (Self::of_kernel(&kernels[launch.kernel]), 1),
                 Step::Repeat { count, body } => (Self::of(body, kernels)?, *count),
-                Step::While { .. } => return None,
+                Step::While { .. } | Step::Host(_) => return None,
                 Step::Case { branches, .. } => (Self::of(branches.iter().flatten(), kernels)?, 1),
             };
             // Even a step with no launch takes time to unroll.
@@ -62,7 +62,9 @@ fn iterations_per_graph(step: &Step, kernels: &[Kernel]) -> Option<u32> {
         // With no body, it only resumes a kernel that has run for long.
         Step::While { body, .. } if body.is_empty() => return None,
         Step::While { test, body, .. } => Extent::of(test.iter().chain(body), kernels)?,
-        Step::Launch(_) | Step::Repeat { .. } | Step::Case { .. } => Extent::of([step], kernels)?,
+        Step::Launch(_) | Step::Repeat { .. } | Step::Case { .. } | Step::Host(_) => {
+            Extent::of([step], kernels)?
+        }
     };
     let iterations = SECONDS_PER_GRAPH / extent.seconds.max(SECONDS_PER_LAUNCH);
     (extent.launches <= MAX_LAUNCHES).then_some((iterations as u32).max(1))

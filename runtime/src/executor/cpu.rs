@@ -34,6 +34,8 @@ pub(crate) struct CpuKernels {
     /// cancelled, and would hold up all others.
     is_queued: bool,
     is_brief: bool,
+    /// Such a call is never queued, since its callback may fail, or wait for the stream.
+    calls_host: bool,
 }
 
 impl CpuKernels {
@@ -57,6 +59,7 @@ impl CpuKernels {
             shareable_cost: shareable(&plan.steps, &kernels),
             is_queued: is_long && !has_loop,
             is_brief: !(is_long && has_loop),
+            calls_host: plan.steps.iter().any(Step::calls_host),
             kernels,
         })
     }
@@ -70,6 +73,7 @@ fn shareable(steps: &[Step], kernels: &[LoadedKernel]) -> usize {
         Step::Case { branches, .. } => {
             branches.iter().map(|branch| shareable(branch, kernels)).fold(0, usize::max)
         }
+        Step::Host(_) => 0,
     });
     costs.fold(0, usize::saturating_add)
 }
@@ -87,7 +91,7 @@ impl Kernels for CpuKernels {
         let wants_queue = self.is_queued || self.is_brief && ready > stream.reached();
         // The host program may change or free its own memory as soon as a call returns.
         let borrows = || inputs.iter().any(|input| input.is_borrowed());
-        if wants_queue && may_queue && !borrows() && stream.is_available() {
+        if wants_queue && may_queue && !self.calls_host && !borrows() && stream.is_available() {
             return Ok(Site::Stream(stream));
         }
         stream.wait(ready)?;
@@ -119,10 +123,11 @@ impl Queue for CpuQueue<'_> {
     }
 
     fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<()> {
-        let already = Event::default();
-        self.kernels
-            .cpu
-            .download(address, bytes.len(), already, &mut |it| bytes.copy_from_slice(it))
+        self.kernels.cpu.download_into(address, bytes, Event::default())
+    }
+
+    fn write(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
+        self.kernels.cpu.upload(address, bytes, Event::default()).map(drop)
     }
 
     #[cfg(feature = "cranelift")]

@@ -1,6 +1,7 @@
 //! A plan that is ready to run on its device.
 
 use super::frame::{Frame, Interpreter, IsCancelled, Queue};
+use super::host::Callbacks;
 use super::placement::{Placement, Placements};
 use super::profiler::{Profiler, ProfilingQueue};
 use crate::backend::cpu::HostStream;
@@ -66,6 +67,8 @@ pub(crate) struct Executable {
     constants: Vec<Arc<Buffer>>,
     placements: Placements,
     profiler: Arc<Profiler>,
+    /// What answers its calls to the host, if its client has any.
+    pub callbacks: Option<Callbacks>,
 }
 
 impl Executable {
@@ -81,7 +84,8 @@ impl Executable {
         let constants = constants.map(|it| upload(it).map(Arc::new)).collect::<Result<_>>()?;
         let kernels = Box::new(kernels);
         let placements = Placements::default();
-        Ok(Self { memory, plan, kernels, constants, placements, profiler: profiler.clone() })
+        let profiler = profiler.clone();
+        Ok(Self { memory, plan, kernels, constants, placements, profiler, callbacks: None })
     }
 
     /// Its kernels, if they are of this kind.
@@ -143,7 +147,8 @@ impl Executable {
         let placement = self.place(inputs, Writer::Stream)?;
         let frame = Frame::new(inputs, &self.constants, &placement);
         let outcome =
-            Interpreter { frame: &frame, is_cancelled: &|| false }.run(queue, &self.plan.steps);
+            Interpreter { frame: &frame, is_cancelled: &|| false, callbacks: self.callbacks }
+                .run(queue, &self.plan.steps);
         outcome.and(self.memory.synchronize())
     }
 
@@ -170,7 +175,7 @@ impl Executable {
     }
 
     fn interpret(&self, frame: &Frame, is_cancelled: IsCancelled) -> Result<()> {
-        let interpreter = Interpreter { frame, is_cancelled };
+        let interpreter = Interpreter { frame, is_cancelled, callbacks: self.callbacks };
         let is_profiled = self.profiler.is_on();
         let call = Call { workspace: &frame.workspace, is_cancelled, is_profiled };
         self.kernels.with_queue(&call, &|queue| {

@@ -1,5 +1,6 @@
 //! The addresses of one call of a plan, and the interpreter of its loops and branches.
 
+use super::host::{self, Callbacks};
 use super::placement::Placement;
 use crate::Result;
 use crate::backend::Buffer;
@@ -22,6 +23,9 @@ pub(crate) trait Queue {
 
     /// Waits for all launches so far, and copies the `bytes` at `address`.
     fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<()>;
+
+    /// Copies `bytes` to `address`, after all launches so far and before any later one.
+    fn write(&mut self, address: u64, bytes: &[u8]) -> Result<()>;
 
     /// Gives the device all the launches that have been held back.
     fn flush(&mut self) -> Result<()> {
@@ -88,6 +92,7 @@ impl Frame {
 pub(super) struct Interpreter<'a> {
     pub frame: &'a Frame,
     pub is_cancelled: IsCancelled<'a>,
+    pub callbacks: Option<Callbacks>,
 }
 
 impl Interpreter<'_> {
@@ -98,7 +103,7 @@ impl Interpreter<'_> {
     }
 
     fn run_steps(self, queue: &mut dyn Queue, steps: &[Step]) -> Result<()> {
-        let Self { frame, is_cancelled } = self;
+        let Self { frame, is_cancelled, callbacks } = self;
         for step in steps {
             if is_cancelled() {
                 break;
@@ -139,6 +144,7 @@ impl Interpreter<'_> {
                     let index = u32::from_le_bytes(self.read(queue, index)?) as usize;
                     self.run_steps(queue, &branches[index.min(branches.len() - 1)])?;
                 }
+                Step::Host(call) => host::call(call, frame, queue, callbacks)?,
             }
         }
         Ok(())
@@ -163,6 +169,7 @@ pub(super) fn total_weight(steps: &[Step], weight: &dyn Fn(&Launch) -> usize) ->
                 total_weight(body, weight)?.max(1).saturating_mul(*count)
             }
             Step::While { .. } => return None,
+            Step::Host(_) => 0,
             Step::Case { branches, .. } => {
                 branches.iter().try_fold(0, |most, it| Some(most.max(total_weight(it, weight)?)))?
             }

@@ -5,6 +5,7 @@
 //! | [`executable`] | A plan with its constants and its [`Kernels`], and one call of it |
 //! | [`placement`] | The memory of a call, at the addresses that earlier calls had |
 //! | [`frame`] | The interpreter of a plan's loops and branches |
+//! | [`host`] | A plan's calls to the host |
 //! | [`ptx`], [`cpu`] | The kernels of a GPU or the simulator, and those of the CPU |
 //! | [`replay`], [`control`] | Launches, loops and branches as CUDA graphs |
 //! | [`routine`] | What the autotuner puts in the place of a kernel |
@@ -14,6 +15,7 @@ mod control;
 mod cpu;
 mod executable;
 mod frame;
+mod host;
 mod parallel;
 mod placement;
 mod profiler;
@@ -24,6 +26,7 @@ pub(crate) mod routine;
 pub(crate) use cpu::CpuKernels;
 pub(crate) use executable::Executable;
 pub(crate) use frame::IsCancelled;
+pub use host::Callbacks;
 pub(crate) use parallel::load_kernels;
 pub use parallel::parallel_map;
 pub use profiler::Span;

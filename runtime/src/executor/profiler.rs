@@ -127,6 +127,11 @@ impl Queue for ProfilingQueue<'_> {
         self.inner.read(address, bytes)
     }
 
+    fn write(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
+        self.flush()?;
+        self.inner.write(address, bytes)
+    }
+
     fn flush(&mut self) -> Result<()> {
         let held = std::mem::take(&mut self.held);
         if held.is_empty() {

@@ -61,8 +61,11 @@ impl PtxKernels {
     }
 
     fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
-        let after = self.backend.record()?;
-        self.backend.download(address, bytes.len(), after, &mut |it| bytes.copy_from_slice(it))
+        self.backend.download_into(address, bytes, self.backend.record()?)
+    }
+
+    fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
+        self.backend.upload(address, bytes, self.backend.record()?).map(drop)
     }
 }
 
@@ -171,6 +174,7 @@ impl BatchingQueue<'_> {
                     let branches = branches.iter().map(|it| nested(it)).collect::<Result<_>>()?;
                     queued.push(Step::Case { index: frame.address(index), branches });
                 }
+                Step::Host(_) => unreachable!("the host steers a step that calls it"),
             }
         }
         Ok(queued)
@@ -191,6 +195,11 @@ impl Queue for BatchingQueue<'_> {
     fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<()> {
         self.flush()?;
         self.kernels.read(address, bytes)
+    }
+
+    fn write(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
+        self.flush()?;
+        self.kernels.write(address, bytes)
     }
 
     fn flush(&mut self) -> Result<()> {
@@ -241,5 +250,9 @@ impl<F: FnMut(usize, &[u64]) -> Result<()>> Queue for ObservedQueue<'_, F> {
 
     fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<()> {
         self.kernels.read(address, bytes)
+    }
+
+    fn write(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
+        self.kernels.write(address, bytes)
     }
 }

@@ -9,7 +9,7 @@ use std::io::{Read, Write};
 pub const MAGIC: &[u8] = b"\x93NUMPY";
 
 /// NumPy has no bf16, and saves JAX's as two bytes of no type.
-const CODES: [(DType, &str); 13] = [
+const CODES: [(DType, &str); 15] = [
     (DType::Bool, "b1"),
     (DType::I8, "i1"),
     (DType::I16, "i2"),
@@ -23,6 +23,8 @@ const CODES: [(DType, &str); 13] = [
     (DType::Bf16, "V2"),
     (DType::F32, "f4"),
     (DType::F64, "f8"),
+    (DType::C64, "c8"),
+    (DType::C128, "c16"),
 ];
 
 /// The text of the header, which is a Python dictionary.
@@ -71,6 +73,8 @@ impl Header {
         let (descr, is_fortran, shape) =
             fields(&text).ok_or("its header is damaged, or is not that of a .npy file")?;
         let (order, code) = descr.split_at_checked(1).unwrap_or_default();
+        // JAX's narrow types are saved as a byte of no type, or as a float of one byte.
+        let code = if matches!(code, "V1" | "f1") { "u1" } else { code };
         let (dtype, _) = CODES
             .iter()
             .find(|it| it.1 == code)
@@ -89,7 +93,7 @@ impl Header {
             return Err(format!("there is more after its {ty}").into());
         }
         if self.is_big_endian {
-            bytes.chunks_mut(ty.dtype.bytes()).for_each(<[u8]>::reverse);
+            bytes.chunks_mut(ty.dtype.real().bytes()).for_each(<[u8]>::reverse);
         }
         let stored = Literal::from_bytes(ty, bytes)?;
         if self.is_fortran { from_columns(&stored) } else { Ok(stored) }
@@ -116,7 +120,7 @@ fn from_columns(stored: &Literal) -> Outcome<Literal> {
 
 /// Writes a file that holds `array`.
 pub fn write(array: &Literal, file: &mut dyn Write) -> Outcome<()> {
-    let code = CODES.iter().find(|it| it.0 == array.ty().dtype).map_or("", |it| it.1);
+    let code = CODES.iter().find(|it| it.0 == array.ty().dtype).map_or("V1", |it| it.1);
     let shape = String::from_iter(array.ty().shape.iter().map(|size| format!("{size},")));
     let header = format!("{{'descr': '<{code}', 'fortran_order': False, 'shape': ({shape})}}");
     // The elements start at a multiple of 64 bytes.

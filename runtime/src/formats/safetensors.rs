@@ -7,7 +7,7 @@ use minxla_compiler::{Literal, Type};
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
 use std::io::{Read, Write};
 
@@ -17,7 +17,7 @@ const LONGEST_HEADER: usize = 100_000_000;
 /// The entry of the metadata that says by which rules trees were given their names.
 const VERSION: [&str; 2] = ["minxla", "1"];
 
-const DTYPES: [(DType, Dtype); 13] = [
+const DTYPES: [(DType, Dtype); 19] = [
     (DType::Bool, Dtype::BOOL),
     (DType::I8, Dtype::I8),
     (DType::I16, Dtype::I16),
@@ -31,7 +31,26 @@ const DTYPES: [(DType, Dtype); 13] = [
     (DType::Bf16, Dtype::BF16),
     (DType::F32, Dtype::F32),
     (DType::F64, Dtype::F64),
+    (DType::C64, Dtype::C64),
+    (DType::F8E4M3Fn, Dtype::F8_E4M3),
+    (DType::F8E5M2, Dtype::F8_E5M2),
+    (DType::F8E4M3Fnuz, Dtype::F8_E4M3FNUZ),
+    (DType::F8E5M2Fnuz, Dtype::F8_E5M2FNUZ),
+    (DType::F8E8M0Fnu, Dtype::F8_E8M0),
 ];
+
+/// An array of a type that the format lacks is stored as bytes, or for c128, as pairs of f64. Its type
+/// is in the metadata, under this and its name.
+const TYPE_KEY: &str = "minxla.dtype.";
+
+/// How the format holds an array of `ty`.
+fn stored_as(ty: &Type) -> (Dtype, Vec<usize>) {
+    match DTYPES.iter().find(|(ours, _)| *ours == ty.dtype) {
+        Some(&(_, theirs)) => (theirs, ty.shape.clone()),
+        None if ty.dtype.is_complex() => (Dtype::F64, [&ty.shape[..], &[2]].concat()),
+        None => (Dtype::U8, ty.shape.clone()),
+    }
+}
 
 fn broken(why: impl Display) -> Box<dyn std::error::Error> {
     format!("not a whole .safetensors file: {why}").into()
@@ -107,6 +126,17 @@ impl Header {
     /// The type of one of its arrays.
     pub fn ty(&self, name: &str) -> Outcome<Type> {
         let entry = self.entry(name)?;
+        if let Some(noted) = self.metadata(&format!("{TYPE_KEY}{name}")) {
+            let dtype = DType::ALL.iter().find(|dtype| dtype.to_string() == noted);
+            let dtype =
+                *dtype.ok_or_else(|| format!("`{name}` holds {noted:.20}, which minxla lacks"))?;
+            let rank = entry.shape.len().saturating_sub(dtype.is_complex().into());
+            let ty = Type::new(dtype, &entry.shape[..rank]);
+            // Another program may have converted the array, and copied the metadata.
+            if stored_as(&ty) == (entry.dtype, entry.shape.clone()) {
+                return Ok(ty);
+            }
+        }
         let (dtype, _) = DTYPES
             .iter()
             .find(|(_, theirs)| *theirs == entry.dtype)
@@ -145,15 +175,17 @@ pub fn write(arrays: &[(String, Literal)], file: &mut dyn Write) -> Outcome<()> 
     let mut arrays = Vec::from_iter(arrays);
     arrays.sort_by_key(|(_, array)| Reverse(array.ty().dtype.bytes()));
     let (mut entries, mut end) = (Vec::new(), 0);
+    let mut metadata = HashMap::from([VERSION.map(String::from).into()]);
     for (name, array) in &arrays {
-        let Type { dtype, shape } = array.ty().clone();
-        let &(_, dtype) = DTYPES.iter().find(|(ours, _)| *ours == dtype).ok_or("unknown type")?;
+        let (dtype, shape) = stored_as(array.ty());
+        if !DTYPES.contains(&(array.ty().dtype, dtype)) {
+            metadata.insert(format!("{TYPE_KEY}{name}"), array.ty().dtype.to_string());
+        }
         let data_offsets = (end, end + array.bytes().len());
         entries.push((name.clone(), TensorInfo { dtype, shape, data_offsets }));
         end = data_offsets.1;
     }
-    let version = [VERSION.map(String::from).into()].into();
-    let mut header = serde_json::to_vec(&Metadata::new(Some(version), entries)?)?;
+    let mut header = serde_json::to_vec(&Metadata::new(Some(metadata), entries)?)?;
     header.resize(header.len().next_multiple_of(8), b' ');
     if header.len() > LONGEST_HEADER {
         return Err("the names of its arrays do not fit the 100 MB of a header".into());

@@ -22,7 +22,7 @@ pub use tuning::{ProblemReport, choices, list, tune};
 pub use crate::backend::Vendor;
 pub use crate::backend::cuda::{Driver, Identity, attention_for_cudnn, check_cublas, for_cudnn};
 pub use crate::device::Profiling;
-pub use crate::executor::{Span, parallel_map};
+pub use crate::executor::{Callbacks, Span, parallel_map};
 pub use crate::host::host_vector;
 pub use crate::saved::{Build, SavedExecutable};
 pub use crate::tuner::{CandidateResult, Choices, ConfigSet, Loss, self_check_modules};

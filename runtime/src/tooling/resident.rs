@@ -1,15 +1,14 @@
 //! Arrays and programs for a client that says itself when each is made, run and freed.
 
-use crate::backend::{Buffer, Event};
-use crate::executor::{Executable, PtxKernels};
+use crate::backend::{Buffer, Event, Memory};
+use crate::executor::{Callbacks, Executable, PtxKernels};
 use crate::saved::Build;
 use crate::{Code, Device, Diagnostic, Result};
-use minxla_compiler::plan::Plan;
+use minxla_compiler::plan::{Place, Plan};
 use minxla_compiler::{Graph, Literal, Type};
 use std::sync::Arc;
 
-/// An array on a device. Clones share its memory, and so may the inputs, constants and outputs of a
-/// program.
+/// An array on a device. Clones share its memory, and so may the constants and outputs of a program.
 #[derive(Clone)]
 pub struct Resident {
     buffer: Arc<Buffer>,
@@ -24,6 +23,31 @@ impl Resident {
             return Err(Diagnostic::new(Code::Internal, message));
         }
         Ok(Self { buffer: Arc::new(device.upload(bytes)?), ty })
+    }
+
+    /// The array at `address` on `device`, whose value is there once CUDA's default stream is idle.
+    /// It is copied only if kernels cannot read it there. `owner` is dropped after its last use.
+    ///
+    /// # Safety
+    ///
+    /// The memory must hold a `ty`, and not change or be freed before `owner` is dropped.
+    pub unsafe fn borrow(
+        device: &Device,
+        ty: Type,
+        address: u64,
+        owner: Box<dyn Send + Sync>,
+    ) -> Result<Self> {
+        let memory = device.store();
+        memory.wait_for_default_stream()?;
+        let is_aligned = address.is_multiple_of(memory.alignment());
+        let owner = Box::new(AfterLastUse { memory: memory.clone(), _owner: owner });
+        let buffer = Buffer::borrowed(memory, address, ty.bytes(), owner);
+        Ok(Self { buffer: Arc::new(if is_aligned { buffer } else { buffer.duplicate()? }), ty })
+    }
+
+    /// A copy that shares no memory with it.
+    pub fn duplicate(&self) -> Result<Self> {
+        Ok(Self { buffer: Arc::new(self.buffer.duplicate()?), ty: self.ty.clone() })
     }
 
     /// Its type.
@@ -49,6 +73,21 @@ impl Resident {
     /// Where it starts, for the host program. On the CPU that waits for its value.
     pub fn lend(&self) -> Result<u64> {
         self.buffer.lend()
+    }
+}
+
+/// Keeps the owner of borrowed memory until the work that reads it is done.
+struct AfterLastUse {
+    memory: Arc<dyn Memory>,
+    _owner: Box<dyn Send + Sync>,
+}
+
+impl Drop for AfterLastUse {
+    fn drop(&mut self) {
+        // The CPU queues no work on borrowed memory. A GPU that cannot be waited for reads no more.
+        if !self.memory.is_on_host() {
+            let _ = self.memory.synchronize();
+        }
     }
 }
 
@@ -95,13 +134,21 @@ pub struct Loaded {
 impl Loaded {
     /// Compiles and tunes `graph`.
     pub fn new(device: &Device, graph: Graph) -> Result<Self> {
-        Self::with_saved(device, graph, None)
+        Self::with_saved(device, graph, None, None)
     }
 
-    /// As [`new`](Self::new), with whatever suits the device of a `saved` build.
-    pub fn with_saved(device: &Device, graph: Graph, saved: Option<Build>) -> Result<Self> {
+    /// As [`new`](Self::new), with whatever suits the device of a `saved` build, and with what
+    /// answers its `callbacks`.
+    pub fn with_saved(
+        device: &Device,
+        graph: Graph,
+        saved: Option<Build>,
+        callbacks: Option<Callbacks>,
+    ) -> Result<Self> {
         let compile = || device.compile_anew(&graph, saved.as_ref());
-        let compiled = Arc::new(device.watch_graph(&graph, None, compile)?);
+        let mut executable = device.watch_graph(&graph, None, compile)?;
+        executable.callbacks = callbacks;
+        let compiled = Arc::new(executable);
         Ok(Self {
             device: device.clone(),
             graph,
@@ -148,7 +195,7 @@ impl Loaded {
     }
 
     /// Starts it. A donated input is overwritten only if nothing else shares its memory, and is
-    /// otherwise copied first.
+    /// otherwise copied first. No result shares the memory of any other input.
     ///
     /// Once `is_cancelled` returns true, which it must then keep doing, the remaining launches are
     /// skipped and the results have unspecified contents.
@@ -160,7 +207,13 @@ impl Loaded {
         self.check(&inputs)?;
         let inputs = inputs.into_iter().map(|input| input.buffer).collect();
         let compiled = || Ok(self.compiled.clone());
-        let outputs = self.device.run_cancellable(&self.graph, inputs, compiled, is_cancelled)?;
+        let mut outputs =
+            self.device.run_cancellable(&self.graph, inputs, compiled, is_cancelled)?;
+        for (output, place) in outputs.iter_mut().zip(&self.plan().outputs) {
+            if matches!(place, Place::Input(at) if !self.graph.donated.contains(at)) {
+                *output = Arc::new(output.duplicate()?);
+            }
+        }
         let types = self.graph.outputs.iter().map(|&it| self.graph[it].ty.clone());
         Ok(outputs.into_iter().zip(types).map(|(buffer, ty)| Resident { buffer, ty }).collect())
     }

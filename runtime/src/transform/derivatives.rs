@@ -57,7 +57,7 @@ pub fn value_and_grad<A: Tree, R: Tree>(f: impl Fn(&A) -> R) -> impl Fn(&A) -> (
 fn float_nodes(args: &impl Tree) -> Result<Nodes> {
     for leaf in tree::leaves(args) {
         let ty = &leaf.array.node()?.ty;
-        if !ty.dtype.is_float() {
+        if !ty.dtype.is_inexact() {
             let culprit = match leaf.path.as_str() {
                 "" => "the argument".into(),
                 path => format!("`{path}`"),

@@ -81,7 +81,8 @@ impl<'a> Grower<'a> {
             _ => self.fresh(x, &ty.sizes(&kept), false).broadcast(&ty.shape, &kept),
         };
         let (unary, binary) = (self.choices.pick(Unary::ALL), self.choices.pick(Binary::ALL));
-        let (relation, dtype) = (self.choices.pick(Relation::ALL), self.choices.pick(DType::ALL));
+        let (relation, dtype) =
+            (self.choices.pick(Relation::ALL), self.choices.pick(DType::NATIVE));
         match self.choices.below(8) {
             0 | 1 if self.smooth => self.apply(unary, &[x * x + 0.5]),
             0 | 1 if INEXACT.contains(&Elementwise::Unary(unary)) => None,

@@ -177,7 +177,7 @@ impl fmt::Debug for Case {
 pub fn cases() -> impl Strategy<Value = Case> {
     choices().prop_map(|mut choices| {
         let (dtype, rank) =
-            (choices.pick(&[DType::ALL, &[DType::F32, DType::F16]].concat()), choices.below(5));
+            (choices.pick(&[DType::NATIVE, &[DType::F32, DType::F16]].concat()), choices.below(5));
         let input =
             wild(Type::new(dtype, choices.shape(rank, MAX_ELEMENTS)), choices.below(1000) as u64);
         let graph = Trace::build([input.ty()], |_, parameters| {

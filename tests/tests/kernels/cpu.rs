@@ -62,7 +62,7 @@ fn random_graphs_in_a_loop() {
 /// The interpreter is held to the reference by the tests of every operation and of accuracy.
 #[test]
 fn every_operation_gives_the_same_bits_compiled_as_interpreted() {
-    for &dtype in DType::ALL.iter() {
+    for &dtype in DType::NATIVE.iter() {
         // There are whole groups, then a vector, and then a scalar.
         let ty = Type::new(dtype, [2021]);
         let inputs = [1, 2].map(|seed| graphs::wild(ty.clone(), seed));
@@ -84,7 +84,7 @@ fn every_operation_gives_the_same_bits_compiled_as_interpreted() {
             results
                 .extend([is_less.select(b, a), (is_less | a.is(Relation::Ne, a)).convert(dtype)]);
             results.extend(Relation::ALL.iter().map(|&relation| a.is(relation, b)));
-            results.extend(DType::ALL.iter().map(|&to| a.convert(to)));
+            results.extend(DType::NATIVE.iter().map(|&to| a.convert(to)));
             results
         });
         let graph = graph.unwrap();

@@ -4,8 +4,8 @@
 //! their types, their reference results, their StableHLO and their kernels, so a new one states
 //! only where it differs, such as in its derivative.
 
-use super::{Attention, Compound, require};
-use crate::{Region, Term, Type};
+use super::{Attention, Compound, Routine, require};
+use crate::{DType, Region, Term, Type};
 use minxla_toolchain::Result;
 use std::sync::Arc;
 
@@ -32,6 +32,46 @@ pub enum Call {
         /// The same, with the scores in memory.
         decomposition: Region,
     },
+    /// A Fourier transform, or a factorisation or solve.
+    Routine {
+        /// Which, so that it is differentiated as a whole.
+        routine: Routine,
+        /// The algorithm.
+        decomposition: Region,
+    },
+    /// Work that the device waits for the host to do.
+    Host(HostCall),
+}
+
+/// A call to the host.
+///
+/// One with an effect takes a [token](Self::token) as its last argument, and returns the next as its
+/// last result. The tokens form a chain through loops and branches that ends in an output. So such
+/// a call is never merged, dropped or reordered, and no pass has to know about effects.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct HostCall {
+    /// What the host does.
+    pub function: HostFunction,
+    /// The types that it returns, without the token.
+    pub results: Vec<Type>,
+    /// Whether it takes and returns a token.
+    pub has_effect: bool,
+}
+
+/// What the host can be asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum HostFunction {
+    /// Random bytes that differ at each call.
+    Seed,
+    /// A call to the function that the program's client knows by this number.
+    Callback(u64),
+}
+
+impl HostCall {
+    /// The type of a token. Its value means nothing.
+    pub fn token() -> Type {
+        Type::new(DType::U8, [])
+    }
 }
 
 impl Call {
@@ -42,22 +82,26 @@ impl Call {
             Self::Checkpoint(_) => "checkpoint",
             Self::CustomVjp { .. } => "custom_vjp",
             Self::Attention { .. } => "attention",
+            Self::Routine { routine, .. } => routine.name(),
+            Self::Host(_) => "custom_call",
         }
     }
 
     /// A graph that computes its results from its arguments, and that may take its place.
     pub fn decomposition(&self) -> Option<&Region> {
         match self {
-            Self::OptimizationBarrier => None,
+            Self::OptimizationBarrier | Self::Host(_) => None,
             Self::Checkpoint(function) | Self::CustomVjp { function, .. } => Some(function),
-            Self::Attention { decomposition, .. } => Some(decomposition),
+            Self::Attention { decomposition, .. } | Self::Routine { decomposition, .. } => {
+                Some(decomposition)
+            }
         }
     }
 
-    /// The same call with each of its graphs rewritten.
+    /// The same call with each graph that is the user's rewritten.
     pub fn map_regions(&self, rewrite: impl Fn(&Region) -> Result<Region>) -> Result<Self> {
         Ok(match self {
-            Self::OptimizationBarrier => Self::OptimizationBarrier,
+            Self::OptimizationBarrier | Self::Routine { .. } | Self::Host(_) => self.clone(),
             Self::Checkpoint(function) => Self::Checkpoint(rewrite(function)?),
             Self::CustomVjp { function, pullback } => {
                 Self::CustomVjp { function: rewrite(function)?, pullback: rewrite(pullback)? }
@@ -68,6 +112,11 @@ impl Call {
     }
 
     pub(super) fn infer(&self, args: &[&Type]) -> Result<Vec<Type>, String> {
+        if let Self::Host(HostCall { results, has_effect, .. }) = self {
+            let token = has_effect.then(HostCall::token);
+            require!(token.iter().all(|it| args.last() == Some(&it)), "it needs a token");
+            return Ok(results.iter().cloned().chain(token).collect());
+        }
         let Some(function) = self.decomposition() else {
             return Ok(args.iter().copied().cloned().collect());
         };

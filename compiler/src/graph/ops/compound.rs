@@ -5,6 +5,7 @@
 
 use super::{Call, Member, Op, Scatter, Window, distinct, prefixed, reduce, require, shifted};
 use crate::{DType, Region, Term, Type};
+use minxla_toolchain::Result;
 
 /// An operation with any number of results.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -114,6 +115,24 @@ impl Compound {
             Self::Case(branches) => branches.iter().collect(),
             Self::Call(call) => call.decomposition().into_iter().collect(),
         }
+    }
+
+    /// The same operation with each of its bodies rewritten.
+    pub fn map_regions(&self, rewrite: impl Fn(&Region) -> Result<Region>) -> Result<Self> {
+        Ok(match self {
+            Self::Fold(op) => Self::Fold(Fold { body: rewrite(&op.body)?, ..op.clone() }),
+            Self::Scatter(op) => Self::Scatter(Scatter { body: rewrite(&op.body)?, ..op.clone() }),
+            &Self::Sort { axis, ref before, limit } => {
+                Self::Sort { axis, before: rewrite(before)?, limit }
+            }
+            Self::While { condition, body } => {
+                Self::While { condition: rewrite(condition)?, body: rewrite(body)? }
+            }
+            Self::Case(branches) => {
+                Self::Case(branches.iter().map(rewrite).collect::<Result<_>>()?)
+            }
+            Self::Call(call) => Self::Call(call.map_regions(rewrite)?),
+        })
     }
 
     /// The types of its results, or why the arguments will not do.

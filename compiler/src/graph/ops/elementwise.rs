@@ -1,6 +1,7 @@
 //! Functions of the elements at one position. All arguments have the shape of the result.
 
 use super::{Member, Rules, Site, exactly, require};
+use crate::types::Specials;
 use crate::{DType, Scalar, Term, Type};
 
 /// An elementwise operation.
@@ -10,7 +11,8 @@ pub enum Elementwise {
     Unary(Unary),
     /// A function of two elements of one type.
     Binary(Binary),
-    /// A comparison. NaN is unequal to everything, and neither less nor greater.
+    /// A comparison. NaN is unequal to everything, and neither less nor greater. Complex numbers
+    /// are ordered by their real parts, and then by their imaginary ones.
     Compare(Relation),
     /// The second argument where the first is true, and the third elsewhere.
     Select,
@@ -20,16 +22,31 @@ pub enum Elementwise {
     Convert(DType),
     /// The same bits in another type of that width.
     Bitcast(DType),
+    /// What takes complex numbers apart, or puts them together.
+    Complex(Parts),
+}
+
+/// An operation between complex numbers and their parts. No kernel sees one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Parts {
+    /// The real part.
+    Real,
+    /// The imaginary part.
+    Imaginary,
+    /// The number that has two arguments as its parts.
+    Join,
 }
 
 /// The types that an operation takes.
 type Domain = fn(DType) -> bool;
 const ANY: Domain = |_| true;
 const NUMBERS: Domain = |dtype| dtype != DType::Bool;
-const SIGNED: Domain = |dtype| dtype.is_signed() || dtype.is_float();
+const SIGNED: Domain = |dtype| dtype.is_signed() || dtype.is_inexact();
+const INEXACT: Domain = DType::is_inexact;
+const REALS: Domain = |dtype| dtype.is_integer() || dtype.is_float();
 const FLOATS: Domain = DType::is_float;
 const INTEGERS: Domain = DType::is_integer;
-const BITS: Domain = |dtype| !dtype.is_float();
+const BITS: Domain = |dtype| !dtype.is_inexact();
 
 macro_rules! operations {
     ($(#[$doc:meta])* $family:ident { $($variant:ident $name:literal $domain:ident,)* }) => {
@@ -66,16 +83,16 @@ operations! {
         Floor "floor" FLOATS,
         Ceil "ceil" FLOATS,
         Round "round_nearest_even" FLOATS,
-        Sqrt "sqrt" FLOATS,
-        Rsqrt "rsqrt" FLOATS,
-        Exp "exponential" FLOATS,
-        Expm1 "exponential_minus_one" FLOATS,
-        Log "log" FLOATS,
-        Log1p "log_plus_one" FLOATS,
-        Tanh "tanh" FLOATS,
-        Sin "sine" FLOATS,
-        Cos "cosine" FLOATS,
-        Tan "tan" FLOATS,
+        Sqrt "sqrt" INEXACT,
+        Rsqrt "rsqrt" INEXACT,
+        Exp "exponential" INEXACT,
+        Expm1 "exponential_minus_one" INEXACT,
+        Log "log" INEXACT,
+        Log1p "log_plus_one" INEXACT,
+        Tanh "tanh" INEXACT,
+        Sin "sine" INEXACT,
+        Cos "cosine" INEXACT,
+        Tan "tan" INEXACT,
         CountOnes "popcnt" INTEGERS,
         LeadingZeros "count_leading_zeros" INTEGERS,
     }
@@ -89,9 +106,9 @@ operations! {
         Sub "subtract" NUMBERS,
         Mul "multiply" ANY,
         Div "divide" NUMBERS,
-        Rem "remainder" NUMBERS,
-        Pow "power" FLOATS,
-        Atan2 "atan2" FLOATS,
+        Rem "remainder" REALS,
+        Pow "power" INEXACT,
+        Atan2 "atan2" INEXACT,
         Max "maximum" ANY,
         Min "minimum" ANY,
         And "and" BITS,
@@ -117,10 +134,24 @@ impl Binary {
             Self::Mul => Some(Scalar::from_int(dtype, 1)),
             Self::And => Some(Scalar::from_int(dtype, -1)),
             Self::Max if dtype == DType::Bool => Some(Scalar::from_int(dtype, 0)),
-            Self::Max => Some(Scalar::from_f64(dtype, f64::NEG_INFINITY)),
-            Self::Min => Some(Scalar::from_f64(dtype, f64::INFINITY)),
+            Self::Max => Some(extreme(dtype, f64::NEG_INFINITY)),
+            Self::Min => Some(extreme(dtype, f64::INFINITY)),
             _ => None,
         }
+    }
+}
+
+/// The element that is furthest towards an `infinity`.
+fn extreme(dtype: DType, infinity: f64) -> Scalar {
+    match dtype.format() {
+        Some(format) if format.is_scale() && infinity < 0.0 => Scalar::from_bits(dtype, 0),
+        Some(format) if format.specials != Specials::Ieee => {
+            Scalar::from_f64(dtype, format.decode(format.max_code()).copysign(infinity))
+        }
+        _ if dtype.is_complex() => {
+            Scalar::from_parts([Scalar::from_f64(dtype.real(), infinity); 2])
+        }
+        _ => Scalar::from_f64(dtype, infinity),
     }
 }
 
@@ -149,17 +180,23 @@ impl Rules for Elementwise {
             Self::Fma => "fma",
             Self::Convert(_) => "convert",
             Self::Bitcast(_) => "bitcast_convert",
+            Self::Complex(Parts::Real) => "real",
+            Self::Complex(Parts::Imaginary) => "imag",
+            Self::Complex(Parts::Join) => "complex",
         }
     }
 
     fn infer(&self, args: &[&Type]) -> Result<Type, String> {
         let (x, y) = match self {
-            Self::Binary(_) | Self::Compare(_) => exactly(args).map(|[x, y]| (x, y))?,
+            Self::Binary(_) | Self::Compare(_) | Self::Complex(Parts::Join) => {
+                exactly(args).map(|[x, y]| (x, y))?
+            }
             Self::Select | Self::Fma => exactly(args).map(|[_, x, y]| (x, y))?,
             _ => exactly(args).map(|[x]| (x, x))?,
         };
         require!(x == y && args[0].shape == x.shape, "the arguments do not match");
         let (takes, dtype) = match *self {
+            Self::Unary(Unary::Abs) => (Unary::Abs.takes(x.dtype), x.dtype.real()),
             Self::Unary(op) => (op.takes(x.dtype), x.dtype),
             Self::Binary(op) => (op.takes(x.dtype), x.dtype),
             Self::Compare(relation) => (relation.takes(x.dtype), DType::Bool),
@@ -167,8 +204,11 @@ impl Rules for Elementwise {
             Self::Fma => (args[0] == x && FLOATS(x.dtype), x.dtype),
             Self::Convert(to) => (true, to),
             Self::Bitcast(to) => {
-                (to.bytes() == x.dtype.bytes() && NUMBERS(to) && NUMBERS(x.dtype), to)
+                let is_as_wide = to.as_integer(false) == x.dtype.as_integer(false);
+                (is_as_wide && REALS(to) && REALS(x.dtype) || to == x.dtype && INEXACT(to), to)
             }
+            Self::Complex(Parts::Join) => (x.dtype == x.dtype.complex().real(), x.dtype.complex()),
+            Self::Complex(_) => (x.dtype.is_complex(), x.dtype.real()),
         };
         require!(takes, "it does not take {}", args[0].dtype);
         Ok(Type::new(dtype, &x.shape[..]))
@@ -180,6 +220,7 @@ impl Rules for Elementwise {
         Some(match *self {
             Self::Unary(op) => match op {
                 Neg => -t,
+                Abs if x.dtype().is_complex() => (t * x.apply(Sign).conj()).real(),
                 Abs => x.is(Relation::Ge, x.like(0.0)).select(t, -t),
                 Sqrt => t * (y.like(0.5) / y),
                 Rsqrt => t * (y / x * -0.5),
@@ -221,7 +262,9 @@ impl Rules for Elementwise {
             Self::Select => chosen(site, index, t),
             Self::Fma if index == 2 => t,
             Self::Fma => t * site.args[1 - index],
-            Self::Convert(_) => site.replacing(0, t),
+            Self::Complex(Parts::Join) if index == 0 => t.plus_i(x.like(0.0)),
+            Self::Complex(Parts::Join) => x.like(0.0).plus_i(t),
+            Self::Convert(_) | Self::Complex(_) => site.replacing(0, t),
             Self::Compare(_) | Self::Bitcast(_) => return None,
         })
     }
@@ -234,7 +277,13 @@ impl Rules for Elementwise {
                 Some(site.replacing(index, ct))
             }
             (Self::Select, _) => Some(chosen(site, index, ct)),
-            (Self::Convert(_), _) => Some(ct.convert(site.args[0].ty().dtype)),
+            // As in JAX, the transpose takes no conjugate: a cotangent `c` stands for `t ↦ Re(c t)`.
+            (Self::Convert(_) | Self::Complex(Parts::Real), _) => {
+                Some(ct.convert(site.args[0].dtype()))
+            }
+            (Self::Complex(Parts::Imaginary), _) => Some(ct.like(0.0).plus_i(-ct)),
+            (Self::Complex(Parts::Join), 0) => Some(ct.real()),
+            (Self::Complex(Parts::Join), _) => Some(-ct.imaginary()),
             _ => None,
         }
     }

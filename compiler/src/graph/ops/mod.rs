@@ -10,6 +10,7 @@ mod gather;
 mod loops;
 mod movement;
 mod reduce;
+mod routine;
 mod scatter;
 mod slices;
 mod window;
@@ -19,16 +20,17 @@ pub(crate) use attention::{
     AttentionArgs, AttentionMask, MaskBounds, ResultLayout, ScoreAxes, Softmax, Textbook,
     WeightedSum,
 };
-pub use call::Call;
+pub use call::{Call, HostCall, HostFunction};
 pub use compound::{Compound, Extent, Fold};
 pub(crate) use conv::regroup;
 pub use conv::{Axes, Conv};
 pub use dot::{Dot, Precision};
-pub use elementwise::{Binary, Elementwise, Relation, Unary};
+pub use elementwise::{Binary, Elementwise, Parts, Relation, Unary};
 pub use gather::Gather;
 pub(crate) use loops::trip_count;
 pub use movement::{Movement, Padding, Span};
 pub use reduce::{Pool, Reduce};
+pub use routine::{FftKind, Routine, Triangle};
 pub use scatter::Scatter;
 pub use slices::Slices;
 pub use window::{Cumulation, Window};
@@ -233,6 +235,19 @@ impl Op {
             Compound::Call(Call::Attention { attention, .. }) => Some(attention),
             _ => None,
         }
+    }
+
+    /// The call to the host that it is a result of, if it is one.
+    pub(crate) fn host_call(&self) -> Option<&HostCall> {
+        match self.compound()? {
+            Compound::Call(Call::Host(call)) => Some(call),
+            _ => None,
+        }
+    }
+
+    /// Whether it calls a function of the program's client.
+    pub fn is_callback(&self) -> bool {
+        self.host_call().is_some_and(|call| call.function != HostFunction::Seed)
     }
 
     /// The type of its result on arguments of these types.

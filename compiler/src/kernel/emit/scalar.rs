@@ -23,6 +23,7 @@ pub(crate) fn register_type(dtype: DType) -> Type {
         DType::Bf16 => Type::Bf16,
         DType::F32 => Type::F32,
         DType::F64 => Type::F64,
+        other => unreachable!("{other} is not native, and was not legalised"),
     }
 }
 
@@ -96,6 +97,7 @@ pub(crate) fn apply(b: &mut Builder, op: Elementwise, dtype: DType, args: &[Valu
         Elementwise::Select => return b.select(args[0], args[1], args[2]),
         Elementwise::Convert(to) => return convert(b, args[0], dtype, to),
         Elementwise::Bitcast(to) => return bitcast(b, args[0], to),
+        Elementwise::Complex(_) => unreachable!("complex numbers have become pairs"),
         Elementwise::Compare(relation) => {
             let x = widened(b, 0);
             let y = widened(b, 1);

@@ -3,7 +3,7 @@
 use super::cursor::Cursor;
 use super::tables::{Entry, Tables};
 use crate::stablehlo::locations::{Locations, Part};
-use crate::stablehlo::print::element_name;
+use crate::stablehlo::parse::token;
 use crate::stablehlo::tree::{
     Attribute, Declared, Location, MAX_NESTING, Operation, Parsed, Record,
 };
@@ -24,14 +24,19 @@ impl Tables<'_> {
         let mut cursor = entry.bytes;
         let name = type_name(entry, &mut cursor)?;
         if name != "tensor" {
-            return Ok(Err(name));
+            return Ok(token(&name).ok_or(name));
         }
         self.spend(&cursor, 8 * cursor.rest().len())?;
         let (sizes, element) = (cursor.list(Cursor::signed)?, cursor.pick(&self.types)?);
-        let element = type_name(element, &mut { element.bytes })?;
-        let dtype = DType::ALL.iter().find(|&&it| element_name(it) == element);
+        let mut within = element.bytes;
+        let mut element = type_name(element, &mut within)?;
+        if element == "complex" {
+            let part = within.pick(&self.types)?;
+            element = format!("complex<{}>", type_name(part, &mut { part.bytes })?);
+        }
+        let dtype = DType::from_mlir_name(&element);
         let shape: Option<Vec<_>> = sizes.iter().map(|&it| it.try_into().ok()).collect();
-        let ty = dtype.zip(shape).map(|(&dtype, shape)| Type::new(dtype, shape));
+        let ty = dtype.zip(shape).map(|(dtype, shape)| Type::new(dtype, shape));
         Ok(ty.filter(|it| it.check().is_ok()).ok_or_else(|| {
             let size = |&it: &i64| if it < 0 { "?x".into() } else { format!("{it}x") };
             format!("tensor<{}{element}>", String::from_iter(sizes.iter().map(size)))
@@ -68,8 +73,12 @@ impl Tables<'_> {
             ("vhlo", 4) => {
                 choice(&mut cursor, &["NOTYPE", "FLOAT", "TOTALORDER", "SIGNED", "UNSIGNED"])?
             }
-            ("vhlo", 9) => Attribute::Word(self.integer(&mut cursor)?.to_string()),
+            ("vhlo", 7) => choice(&mut cursor, &["FFT", "IFFT", "RFFT", "IRFFT"])?,
+            ("builtin", 8) | ("vhlo", 9) => Attribute::Word(self.integer(&mut cursor)?.to_string()),
             ("vhlo", 11) => choice(&mut cursor, &["DEFAULT", "HIGH", "HIGHEST"])?,
+            ("vhlo", 12) => choice(&mut cursor, &["DEFAULT", "THREE_FRY", "PHILOX"])?,
+            ("vhlo", 13) => choice(&mut cursor, &["", "UNIFORM", "NORMAL"])?,
+            ("vhlo", 16) => choice(&mut cursor, &["", "NO_TRANSPOSE", "TRANSPOSE", "ADJOINT"])?,
             ("vhlo", 15) => {
                 let declared = self.declared(cursor.pick(&self.types)?)?;
                 Attribute::Dense(Box::new(Attribute::Bytes(cursor.blob()?.rest().into())), declared)
@@ -93,7 +102,7 @@ impl Tables<'_> {
     fn integer(&self, cursor: &mut Cursor) -> Parsed<i64> {
         let entry = cursor.pick(&self.types)?;
         Ok(match &*type_name(entry, &mut { entry.bytes })? {
-            "i2" | "i4" | "ui2" | "ui4" | "ui8" => cursor.byte()?.into(),
+            "i1" | "i2" | "i4" | "ui2" | "ui4" | "ui8" => cursor.byte()?.into(),
             "i8" => cursor.byte()?.cast_signed().into(),
             "i16" => (cursor.signed()? as i16).into(),
             "i32" => (cursor.signed()? as i32).into(),

@@ -9,15 +9,23 @@ use crate::stablehlo::operations::rule;
 use crate::stablehlo::tree::{Attribute, Operation, Parsed};
 use crate::{DType, Scalar, Type};
 
-/// The attributes that an operation always has, in the order of their names.
+/// The attributes that an operation always has, in the order of their names, up to the last that
+/// means something to minxla.
 #[rustfmt::skip]
 fn properties(name: &str) -> Option<&'static str> {
     Some(match name {
         "cbrt_v2" | "cosine_v2" | "exp2_v1" | "exponential_minus_one_v2" | "exponential_v2"
         | "log2_v1" | "log_plus_one_v2" | "log_v2" | "logistic_v2" | "rsqrt_v2" | "sine_v2"
         | "sqrt_v2" | "tan_v2" | "tanh_v2" => "result_accuracy",
+        "all_gather_v1" | "all_gather_v2" => "all_gather_dim channel_id replica_groups",
+        "all_reduce_v1" | "all_reduce_v2" | "collective_broadcast_v1" | "reduce_scatter_v1" =>
+            "channel_id replica_groups",
+        "all_to_all_v1" | "all_to_all_v2" => "channel_id concat_dimension replica_groups",
         "broadcast_in_dim_v1" => "broadcast_dimensions",
         "call_v1" => "callee",
+        "cholesky_v1" => "lower",
+        "collective_broadcast_v2" => "channel_id has_dynamic_root replica_groups",
+        "collective_permute_v1" => "channel_id source_target_pairs",
         "compare_v1" => "compare_type comparison_direction",
         "composite_v1" | "composite_v2" => "composite_attributes decomposition name version",
         "concatenate_v1" | "get_dimension_size_v1" => "dimension",
@@ -27,9 +35,8 @@ fn properties(name: &str) -> Option<&'static str> {
             kernel_output_feature_dimension kernel_spatial_dimensions lhs_dilation \
             output_batch_dimension output_feature_dimension output_spatial_dimensions padding \
             precision_config rhs_dilation window_reversal window_strides",
-        // Those that follow, which differ between the two, mean nothing to minxla.
         "custom_call_v1" | "custom_call_v2" => "api_version backend_config call_target_name \
-            called_computations",
+            called_computations has_side_effect",
         "dot_general_v1" => "lhs_batching_dimensions lhs_contracting_dimensions precision_config \
             rhs_batching_dimensions rhs_contracting_dimensions",
         "dot_general_v2" => "accumulation_type allow_imprecise_accumulation \
@@ -37,6 +44,7 @@ fn properties(name: &str) -> Option<&'static str> {
             lhs_precision_type num_primitive_operations precision_config rhs_batching_dimensions \
             rhs_component_count rhs_contracting_dimensions rhs_precision_type",
         "dynamic_slice_v1" => "slice_sizes",
+        "fft_v1" => "fft_length fft_type",
         "func_v1" => "arg_attrs function_type res_attrs sym_name sym_visibility",
         "gather_v1" => "collapsed_slice_dims index_vector_dim indices_are_sorted offset_dims \
             slice_sizes start_index_map",
@@ -48,6 +56,8 @@ fn properties(name: &str) -> Option<&'static str> {
         "reduce_precision_v1" => "exponent_bits mantissa_bits",
         "reduce_window_v1" => "base_dilations padding window_dilations window_dimensions \
             window_strides",
+        "rng_v1" => "rng_distribution",
+        "rng_bit_generator_v1" => "rng_algorithm",
         "scatter_v1" => "index_vector_dim indices_are_sorted inserted_window_dims \
             scatter_dims_to_operand_dims unique_indices update_window_dims",
         "scatter_v2" => "index_vector_dim indices_are_sorted input_batching_dims \
@@ -57,6 +67,7 @@ fn properties(name: &str) -> Option<&'static str> {
         "slice_v1" => "limit_indices start_indices strides",
         "sort_v1" => "dimension is_stable",
         "transpose_v1" => "permutation",
+        "triangular_solve_v1" => "left_side lower transpose_a unit_diagonal",
         _ => return None,
     })
 }
@@ -103,15 +114,18 @@ fn spelt_out(attribute: Attribute) -> Attribute {
         return attribute;
     }
     let element = |at: usize| {
-        let bits = match ty.dtype {
-            DType::Bool => (bytes.get(at / 8).or(bytes.first())? >> (at % 8) & 1).into(),
+        let scalar = match ty.dtype {
+            DType::Bool => Scalar::from_bits(
+                ty.dtype,
+                (bytes.get(at / 8).or(bytes.first())? >> (at % 8) & 1).into(),
+            ),
             // One element may stand for all.
             _ => {
                 let own = bytes.chunks_exact(size).nth(if bytes.len() == size { 0 } else { at })?;
-                own.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte))
+                Scalar::from_bytes(ty.dtype, own)
             }
         };
-        Some(Attribute::Word(Scalar::from_bits(ty.dtype, bits).to_string()))
+        Some(Attribute::Word(scalar.to_string()))
     };
     (0..ty.len()).map(element).collect::<Option<_>>().map_or(attribute.clone(), Attribute::List)
 }

@@ -28,11 +28,11 @@ pub(super) fn constant<'t>(site: &Site<'_, 't>) -> Lowered<Term<'t>> {
         Attribute::Bytes(bytes) => bytes.to_vec(),
         _ => {
             let scalars = elements.words().into_iter().map(|word| {
-                scalar(ty.dtype, word)
+                scalar(ty.dtype.real(), word)
                     .map_or_else(|| invalid(format!("{word} is no {}", ty.dtype)), Ok)
             });
             let scalars = scalars.collect::<Lowered<Vec<_>>>()?;
-            scalars.iter().flat_map(|it| it.bits().to_le_bytes().into_iter().take(size)).collect()
+            scalars.into_iter().flat_map(Scalar::bytes).collect()
         }
     };
     let is_splat = bytes.len() == size && ty.len() != 1;

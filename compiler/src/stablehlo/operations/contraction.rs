@@ -8,6 +8,9 @@ use crate::{DType, Term};
 /// The type in which to contract `operands` for a `result`: the widest of them, unless that would
 /// lose some of an operand's values.
 fn working_type(operands: [DType; 2], result: DType) -> DType {
+    if result.is_complex() || operands.iter().any(|it| it.is_complex()) {
+        return working_type(operands.map(DType::real), result.real()).complex();
+    }
     let wider =
         |widest: DType, next: DType| if next.bytes() > widest.bytes() { next } else { widest };
     let widest = operands.into_iter().fold(result, wider);
@@ -34,7 +37,7 @@ fn contract<'t>(
     let mut precision =
         if asked.iter().all(|&word| word == "DEFAULT") { site.default } else { Precision::Full };
     // The default precision lets floats be rounded. Integers are not, though they become floats.
-    if sides.iter().any(|side| !side.dtype().is_float() && side.dtype().bytes() > 1) {
+    if sides.iter().any(|side| side.dtype().is_integer() && side.dtype().bytes() > 1) {
         precision = Precision::Full;
     }
     let mut accumulates_in_f64 = false;
@@ -49,15 +52,32 @@ fn contract<'t>(
         for (side, name) in sides.iter_mut().zip(types) {
             *side = match name {
                 "" | "tf32" | "f64" => *side,
-                "f16" => side.convert(DType::F16),
-                "bf16" => side.convert(DType::Bf16),
-                "f32" => side.convert(DType::F32),
-                other => return unsupported(&format!("with an algorithm in {other}")),
+                other => match DType::from_mlir_name(other).filter(|it| it.is_float()) {
+                    // A complex operand has no such type.
+                    Some(dtype) => {
+                        if side.dtype().is_complex() {
+                            *side
+                        } else {
+                            side.convert(dtype)
+                        }
+                    }
+                    None => return unsupported(&format!("with an algorithm in {other}")),
+                },
             };
         }
         accumulates_in_f64 = word("accumulation_type") == "f64";
     }
-    let result = if accumulates_in_f64 { DType::F64 } else { site.ty.dtype };
+    // bf16 holds every narrow float, and lets tensor cores multiply them.
+    let sides = sides.map(|side| match side.dtype() {
+        narrow if narrow.is_narrow() && narrow.is_float() => side.convert(DType::Bf16),
+        narrow if narrow.is_narrow() => side.convert(DType::I8),
+        _ => side,
+    });
+    let result = match site.ty.dtype {
+        _ if accumulates_in_f64 => DType::F64,
+        narrow if narrow.is_narrow() => narrow.accumulator(),
+        other => other,
+    };
     let dtype = working_type(sides.map(Term::dtype), result);
     let [x, y] = sides.map(|it| it.convert(dtype));
     Ok(x.with(op(precision), y).convert(site.ty.dtype))

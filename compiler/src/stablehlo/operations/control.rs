@@ -1,8 +1,9 @@
 //! Loops and branches. What their regions use from outside becomes arguments.
 
+use super::host::HAS_TOKEN;
 use super::site::{Lowered, Site, invalid};
 use crate::ops::{Call, Compound};
-use crate::{DType, Region, Term, Type};
+use crate::{DType, Graph, Region, Term, Type};
 use minxla_toolchain::Result;
 
 pub(super) fn repeat<'t>(site: &Site<'_, 't>) -> Lowered<Vec<Term<'t>>> {
@@ -12,13 +13,51 @@ pub(super) fn repeat<'t>(site: &Site<'_, 't>) -> Lowered<Vec<Term<'t>>> {
     let body = site.trace.region(body.parameters(), |trace, state| {
         [&trace.inline(body, state), &state[state.len() - site.captured.len()..]].concat()
     });
-    let compound = Compound::While { condition: condition.clone(), body };
-    Ok(site
-        .trace
-        .apply_all(compound, &[site.args, site.captured].concat())
-        .into_iter()
-        .take(count)
-        .collect())
+    let state = [site.args, site.captured].concat();
+    body.check(&Vec::from_iter(condition.parameters()), &Vec::from_iter(body.parameters()))
+        .or_else(invalid)?;
+    let mut results = match condition.outputs[..] {
+        [_, token] if site.is_set(HAS_TOKEN) && token.index() + 1 != count => {
+            with_effects_in_condition(site, condition, &body, state)?
+        }
+        _ => {
+            let mut condition = Graph::clone(condition);
+            if site.is_set(HAS_TOKEN) {
+                condition.outputs.pop();
+            }
+            site.trace.apply_all(Compound::While { condition: condition.into(), body }, &state)
+        }
+    };
+    results.truncate(count);
+    Ok(results)
+}
+
+/// Loop rotation, for a `condition` that returns a new token after its answer. It is evaluated before
+/// the loop and at the end of each iteration, and its answer becomes the last of the state.
+fn with_effects_in_condition<'t>(
+    site: &Site<'_, 't>,
+    condition: &Region,
+    body: &Region,
+    state: Vec<Term<'t>>,
+) -> Lowered<Vec<Term<'t>>> {
+    fn tested<'u>(condition: &Region, mut state: Vec<Term<'u>>, token_at: usize) -> Vec<Term<'u>> {
+        let results = state[0].trace().inline(condition, &state);
+        state[token_at] = results[1];
+        state.push(results[0]);
+        state
+    }
+    let count = state.len();
+    if !state.iter().map(|it| it.ty()).eq(body.parameters().cloned()) {
+        return invalid("its operands do not match its body");
+    }
+    let token_at = site.args.len() - 1;
+    let start = tested(condition, state, token_at);
+    let types = Vec::from_iter(start.iter().map(|it| it.ty()));
+    let body = site.trace.region(&types, |trace, state| {
+        tested(condition, trace.inline(body, &state[..count]), token_at)
+    });
+    let condition = site.trace.region(&types, |_, state| vec![state[count]]);
+    Ok(site.trace.apply_all(Compound::While { condition, body }, &start))
 }
 
 pub(super) fn case<'t>(site: &Site<'_, 't>) -> Lowered<Vec<Term<'t>>> {

@@ -1,9 +1,13 @@
 //! What each StableHLO and CHLO operation is in a graph. The graph's own type rules check the rest.
 
+mod collectives;
 mod constant;
 mod contraction;
 mod control;
+pub(super) mod host;
+mod linalg;
 mod movement;
+mod random;
 mod reduction;
 mod site;
 mod sorting;
@@ -11,7 +15,7 @@ mod sorting;
 pub(super) use site::{Refusal, Site};
 
 use crate::composite;
-use crate::ops::{Binary, Call, Elementwise, Movement, Op, Relation, Unary};
+use crate::ops::{Binary, Call, Elementwise, HostFunction, Movement, Op, Parts, Relation, Unary};
 use crate::stablehlo::tree::Attribute;
 use crate::{DType, Scalar, Term};
 use site::{Lowered, invalid, unsupported};
@@ -21,6 +25,8 @@ pub(super) enum Rule {
     Elementwise(Elementwise),
     /// A composite function of one float, or of two.
     Function(fn(Term) -> Term),
+    /// One of one float or complex number.
+    Analytic(fn(Term) -> Term),
     Function2(for<'t> fn(Term<'t>, Term<'t>) -> Term<'t>),
     One(for<'t> fn(&Site<'_, 't>) -> Lowered<Term<'t>>),
     Many(for<'t> fn(&Site<'_, 't>) -> Lowered<Vec<Term<'t>>>),
@@ -28,7 +34,7 @@ pub(super) enum Rule {
 
 /// The rule for an operation, or for a custom call by `@` and its target.
 pub(super) fn rule(name: &str) -> Option<Rule> {
-    use Rule::{Function, Function2, Many, One};
+    use Rule::{Analytic, Function, Function2, Many, One};
     // Custom calls are how older exports keep CHLO's operations.
     if let Some(name) = name.strip_prefix("@mhlo.") {
         return rule(&format!("chlo.{}", name.replace("topk", "top_k")));
@@ -42,16 +48,21 @@ pub(super) fn rule(name: &str) -> Option<Rule> {
         | "@LayoutConstraint"
         | "@annotate_device_placement"
         | "@xla.sdy.FuncResultSharding" => Many(|it| Ok(it.args.to_vec())),
+        "sdy.manual_computation" => Many(collectives::manual_computation),
+        host::CALLBACK => Many(host::callback),
+        host::SEED => Many(|it| host::call(it, HostFunction::Seed)),
+        "@cu_threefry2x32_ffi" => Many(random::threefry),
         "@ApproxTopK" => Many(sorting::approximate_top_k),
-        "chlo.acos" => Function(composite::acos),
-        "chlo.acosh" => Function(composite::acosh),
-        "chlo.asin" => Function(composite::asin),
-        "chlo.asinh" => Function(composite::asinh),
-        "chlo.atan" => Function(composite::atan),
-        "chlo.atanh" => Function(composite::atanh),
+        "chlo.acos" => Analytic(composite::acos),
+        "chlo.acosh" => Analytic(composite::acosh),
+        "chlo.asin" => Analytic(composite::asin),
+        "chlo.asinh" => Analytic(composite::asinh),
+        "chlo.atan" => Analytic(composite::atan),
+        "chlo.atanh" => Analytic(composite::atanh),
         "chlo.bessel_i1e" => Function(composite::bessel_i1e),
+        "chlo.conj" => Analytic(|x| x.conj()),
         "chlo.constant" => One(constant::constant),
-        "chlo.cosh" => Function(composite::cosh),
+        "chlo.cosh" => Analytic(composite::cosh),
         "chlo.digamma" | "@cpu_digamma_ffi" => Function(composite::digamma),
         "chlo.erf" => Function(composite::erf),
         "chlo.erf_inv" => Function(composite::erf_inv),
@@ -61,29 +72,40 @@ pub(super) fn rule(name: &str) -> Option<Rule> {
         "chlo.next_after" => Function2(composite::next_after),
         "chlo.polygamma" => Function2(composite::polygamma),
         "chlo.scan" => Many(reduction::scan),
-        "chlo.sinh" => Function(composite::sinh),
+        "chlo.sinh" => Analytic(composite::sinh),
         "chlo.square" => One(|it| it.exactly().map(|[x]| x * x)),
         "chlo.tan" => Rule::Elementwise(Elementwise::Unary(Unary::Tan)),
         "chlo.top_k" => Many(sorting::top_k),
         "chlo.zeta" => Function2(composite::zeta),
+        _ if name.starts_with('@') => return linalg::library_rule(&name[1..]),
         _ => return stablehlo(name.strip_prefix("stablehlo.")?),
     })
 }
 
 fn stablehlo(name: &str) -> Option<Rule> {
-    use Rule::{Function, Many, One};
+    use Rule::{Analytic, Function, Many, One};
     Some(match name {
-        "bitcast_convert" => {
-            One(|it| it.exactly().map(|[x]| composite::reinterpret(x, it.ty.dtype)))
-        }
+        "after_all" | "create_token" => One(|it| Ok(it.trace.zeros(it.ty))),
+        "all_gather"
+        | "all_reduce"
+        | "all_to_all"
+        | "collective_broadcast"
+        | "collective_permute"
+        | "reduce_scatter" => Many(collectives::exchange),
+        "bitcast_convert" => One(|it| match it.exactly()? {
+            [x] if x.dtype().is_complex() || it.ty.dtype.is_complex() => Ok(x.bitcast(it.ty.dtype)),
+            [x] => Ok(composite::reinterpret(x, it.ty.dtype)),
+        }),
         "broadcast_in_dim" => One(movement::broadcast),
         "case" => Many(control::case),
-        "cbrt" => Function(composite::cbrt),
+        "cbrt" => Analytic(composite::cbrt),
+        "cholesky" => One(linalg::cholesky),
         "clamp" => One(|it| {
             let [low, x, high] = it.exactly()?.map(|arg| it.spread(arg));
             Ok(x.with(Binary::Max, low).with(Binary::Min, high))
         }),
         "compare" => One(compare),
+        "complex" => Rule::Elementwise(Elementwise::Complex(Parts::Join)),
         "concatenate" => {
             One(|it| Ok(it.apply(Movement::Concatenate(it.number("dimension", None)?))))
         }
@@ -93,7 +115,8 @@ fn stablehlo(name: &str) -> Option<Rule> {
         "dot_general" => One(contraction::dot),
         "dynamic_slice" => One(movement::dynamic_slice),
         "dynamic_update_slice" => One(movement::dynamic_update_slice),
-        "exp2" => Function(composite::exp2),
+        "exp2" => Analytic(composite::exp2),
+        "fft" => Many(linalg::fft),
         "fma" => Rule::Elementwise(Elementwise::Fma),
         "gather" => One(movement::gather),
         "get_dimension_size" => One(|it| {
@@ -102,14 +125,16 @@ fn stablehlo(name: &str) -> Option<Rule> {
             Ok(it.trace.scalar(Scalar::from_int(DType::I32, size as i128)))
         }),
         "if" => Many(control::either),
+        "imag" => Analytic(|x| x.imaginary()),
         "iota" => {
             One(|it| Ok(it.apply(Op::Iota(it.ty.clone(), it.number("iota_dimension", None)?))))
         }
         "is_finite" => Function(composite::is_finite),
-        "log2" => Function(composite::log2),
-        "logistic" => Function(composite::logistic),
+        "log2" => Analytic(composite::log2),
+        "logistic" => Analytic(composite::logistic),
         "optimization_barrier" => Many(|it| Ok(Call::barrier(it.args))),
         "pad" => One(movement::pad),
+        "partition_id" | "replica_id" => One(collectives::own_number),
         "power" => One(|it| {
             let [x, y] = it.exactly()?;
             Ok(if x.dtype().is_integer() {
@@ -118,6 +143,7 @@ fn stablehlo(name: &str) -> Option<Rule> {
                 x.with(Binary::Pow, y)
             })
         }),
+        "real" => Analytic(|x| x.real()),
         "reduce" => Many(reduction::reduce),
         "reduce_precision" => One(|it| {
             match (
@@ -133,6 +159,8 @@ fn stablehlo(name: &str) -> Option<Rule> {
         "reduce_window" => Many(reduction::reduce_window),
         "reshape" => One(|it| Ok(it.apply(Movement::Reshape(it.ty.shape.clone())))),
         "reverse" => One(|it| Ok(it.apply(Movement::Reverse(it.list("dimensions")?)))),
+        "rng" => One(random::stateless),
+        "rng_bit_generator" => Many(random::bit_generator),
         "round_nearest_afz" => Function(composite::round_away),
         "scatter" => Many(movement::scatter),
         "select" => {
@@ -142,6 +170,7 @@ fn stablehlo(name: &str) -> Option<Rule> {
         "slice" => One(movement::slice),
         "sort" => Many(sorting::sort),
         "transpose" => One(|it| Ok(it.apply(Movement::Transpose(it.list("permutation")?)))),
+        "triangular_solve" => One(linalg::triangular_solve),
         "while" => Many(control::repeat),
         _ => return elementwise(name).map(Rule::Elementwise),
     })
@@ -162,8 +191,13 @@ impl Rule {
             Self::Many(rule) => return rule(site),
             Self::One(rule) => rule(site)?,
             Self::Elementwise(op) => site.apply(op),
+            Self::Analytic(function) if matches!(site.args, [z] if z.dtype().is_complex()) => {
+                function(site.args[0])
+            }
             _ if !are_floats => return invalid("it takes floats of one type"),
-            Self::Function(function) => site.exactly().map(|[x]| function(x))?,
+            Self::Function(function) | Self::Analytic(function) => {
+                site.exactly().map(|[x]| function(x))?
+            }
             Self::Function2(function) => site.exactly().map(|[x, y]| function(x, y))?,
         };
         Ok(vec![result])

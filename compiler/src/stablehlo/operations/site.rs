@@ -25,6 +25,8 @@ pub(in crate::stablehlo) struct Site<'a, 't> {
     /// The type that its first result is declared to have.
     pub ty: &'a Type,
     pub default: Precision,
+    /// How many devices the program says that it is for.
+    pub device_count: usize,
 }
 
 pub(super) fn invalid<T>(why: impl Into<String>) -> Lowered<T> {
@@ -57,6 +59,19 @@ impl<'t> Site<'_, 't> {
         } else {
             term
         }
+    }
+
+    /// The types that its results are declared to have, which have been found to be supported.
+    pub(super) fn result_types(&self) -> Vec<Type> {
+        self.operation.types.iter().flatten().cloned().collect()
+    }
+
+    /// One of the options of a custom call.
+    pub(super) fn configuration(&self, name: &str) -> Option<&str> {
+        ["backend_config", "mhlo.backend_config"].into_iter().find_map(|record| {
+            let Attribute::Record(fields) = self.operation.attribute(record)? else { return None };
+            field(fields, name)?.word()
+        })
     }
 
     pub(super) fn required(&self, name: &str) -> Lowered<&Attribute> {

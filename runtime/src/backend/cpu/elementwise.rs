@@ -81,7 +81,7 @@ pub(super) fn vector_op(op: Elementwise, dtype: DType) -> Option<VectorOp> {
         }),
         Elementwise::Fma => by_float!(dtype, T => ternary(T::mul_add)),
         Elementwise::Convert(to) => convert(dtype, to)?,
-        Elementwise::Bitcast(_) => return None,
+        Elementwise::Bitcast(_) | Elementwise::Complex(_) => return None,
     })
 }
 
@@ -90,9 +90,11 @@ pub(super) fn result_dtype(op: Elementwise, dtype: DType) -> DType {
     match op {
         Elementwise::Compare(_) => DType::Bool,
         Elementwise::Convert(to) | Elementwise::Bitcast(to) => to,
-        Elementwise::Unary(_) | Elementwise::Binary(_) | Elementwise::Select | Elementwise::Fma => {
-            dtype
-        }
+        Elementwise::Unary(_)
+        | Elementwise::Binary(_)
+        | Elementwise::Select
+        | Elementwise::Fma
+        | Elementwise::Complex(_) => dtype,
     }
 }
 
@@ -296,7 +298,7 @@ mod tests {
 
     #[test]
     fn every_operation_has_a_loop_for_each_type_that_it_computes_in() {
-        for dtype in DType::ALL.iter().map(|dtype| dtype.accumulator()) {
+        for dtype in DType::NATIVE.iter().map(|dtype| dtype.accumulator()) {
             for &op in Unary::ALL.iter().filter(|op| op.takes(dtype)) {
                 assert!(unary_op(op, dtype).is_some(), "{op:?} of {dtype}");
             }

@@ -214,6 +214,7 @@ impl<'a> Outline<'a> {
                 }
                 Step::While { test, flag, body } => self.add_loop(test, *flag, body),
                 Step::Case { index, branches } => self.add_branches(*index, branches),
+                Step::Host(_) => unreachable!("the host steers a step that calls it"),
             }
         }
     }

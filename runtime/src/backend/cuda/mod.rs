@@ -179,6 +179,11 @@ impl Memory for Cuda {
         gpu.call(|api| unsafe { api.cuMemcpyDtoDAsync_v2(to, from, bytes, gpu.stream) })?;
         self.record()
     }
+
+    fn wait_for_default_stream(&self) -> Result<()> {
+        // SAFETY: null names the legacy default stream, which is always live.
+        self.gpu.call(|api| unsafe { api.cuStreamSynchronize(std::ptr::null_mut()) })
+    }
 }
 
 impl Stream for Cuda {

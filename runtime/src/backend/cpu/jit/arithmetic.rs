@@ -26,7 +26,8 @@ pub(super) fn needs_routine(op: Elementwise, dtype: DType) -> bool {
         Elementwise::Compare(_)
         | Elementwise::Select
         | Elementwise::Fma
-        | Elementwise::Bitcast(_) => false,
+        | Elementwise::Bitcast(_)
+        | Elementwise::Complex(_) => false,
     }
 }
 
@@ -58,6 +59,7 @@ fn is_vectorised(op: Elementwise, dtype: DType, args: &[&Lanes], lanes: usize) -
         Elementwise::Binary(_) => !is_shift(op) || args[1].is_uniform(),
         Elementwise::Convert(to) | Elementwise::Bitcast(to) => packs(to, lanes),
         Elementwise::Compare(_) | Elementwise::Select | Elementwise::Fma => true,
+        Elementwise::Complex(_) => false,
     };
     // Packing takes an instruction for each lane, which a single vector does not repay.
     has_vector_form && packs(dtype, lanes) && (has_packed_argument || lanes > VECTOR_LANES)
@@ -134,6 +136,7 @@ impl Emitter<'_> {
             Elementwise::Fma => self.b.ins().fma(args[0], args[1], args[2]),
             Elementwise::Convert(to) => self.convert(args[0], dtype, to),
             Elementwise::Bitcast(_) => unreachable!("registers are untyped"),
+            Elementwise::Complex(_) => unreachable!("complex numbers have become pairs"),
         }
     }
 

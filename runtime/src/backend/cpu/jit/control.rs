@@ -52,6 +52,7 @@ impl Emitter<'_> {
                     self.b.switch_to_block(after);
                 }
                 Step::Case { index, branches } => self.case(*index, branches, kernels),
+                Step::Host(_) => unreachable!("the host steers a step that calls it"),
             }
         }
     }

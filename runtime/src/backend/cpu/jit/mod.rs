@@ -45,7 +45,7 @@ pub(crate) struct CompiledLoop(Function);
 impl CompiledLoop {
     /// `None` if interpreting `step` is about as fast, or if this process cannot run code of its own.
     pub fn new(step: &Step, planned: &[Kernel], loaded: &[LoadedKernel]) -> Option<Self> {
-        if !profit::is_worth_compiling_step(step, planned) {
+        if step.calls_host() || !profit::is_worth_compiling_step(step, planned) {
             return None;
         }
         let function = Function::new("a loop", |e| {

@@ -56,6 +56,7 @@ fn most_repeats(step: &Step, kernels: &[Kernel]) -> usize {
             of_steps(test).max(of_steps(body)).saturating_mul(ASSUMED_TRIP_COUNT)
         }
         Step::Case { branches, .. } => branches.iter().map(|it| of_steps(it)).fold(0, usize::max),
+        Step::Host(_) => 0,
     }
 }
 

@@ -79,6 +79,7 @@ impl Emitter<'_> {
                     self.count_usages(test, kernels, in_loop, usages);
                     self.count_usages(body, kernels, in_loop, usages);
                 }
+                Step::Host(_) => unreachable!("the host steers a step that calls it"),
                 Step::Case { branches, .. } => {
                     for branch in branches {
                         self.count_usages(branch, kernels, weight, usages);

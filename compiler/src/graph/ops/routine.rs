@@ -1,0 +1,127 @@
+//! The routines: Fourier transforms and dense linear algebra. [`composite`](crate::composite) has
+//! their algorithms, and [`autodiff`](crate::autodiff) their derivatives.
+
+use super::require;
+use crate::Type;
+
+/// A function of the last axes of its arguments. Their other axes are a batch, which all share.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Routine {
+    /// The discrete Fourier transform of signals that have these lengths along the last axes.
+    Fft(FftKind, Vec<usize>),
+    /// The lower triangular `L` for which `L Lᴴ` has the argument's lower triangle. It is NaN if that
+    /// is not positive definite.
+    Cholesky,
+    /// The `X` for which `A X = B`. Only one triangle of `A` is read.
+    TriangularSolve(Triangle),
+    /// `P A = L U`, by partial pivoting. It returns `L` and `U` in one matrix, the row that each step
+    /// swapped with, and the row of `A` that each row of `P A` is.
+    Lu,
+    /// `Q` and `R`, of which `Q` is square if they are complete.
+    Qr {
+        /// Whether `Q` spans the whole space.
+        is_complete: bool,
+    },
+    /// The eigenvalues in ascending order, and the eigenvectors as columns, of the Hermitian matrix
+    /// that has the argument's lower triangle.
+    Eigh,
+    /// `U`, the singular values in descending order, and `Vᴴ`.
+    Svd {
+        /// Whether `U` and `V` are square.
+        is_complete: bool,
+    },
+}
+
+/// Which Fourier transform. An inverse divides by the number of elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum FftKind {
+    /// Of a complex signal.
+    Forward,
+    /// To a complex signal.
+    Inverse,
+    /// Of a real signal. Along the last axis, only the first `n / 2 + 1` frequencies are kept.
+    RealForward,
+    /// From those to a real signal.
+    RealInverse,
+}
+
+/// The part of a matrix that a solve reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Triangle {
+    /// Whether it is the one below the diagonal.
+    pub is_lower: bool,
+    /// Whether the diagonal is taken to be 1.
+    pub has_unit_diagonal: bool,
+}
+
+impl Triangle {
+    /// The diagonal and what is below it.
+    pub const LOWER: Self = Self { is_lower: true, has_unit_diagonal: false };
+    /// The diagonal and what is above it.
+    pub const UPPER: Self = Self::LOWER.transposed();
+    /// What is below the diagonal.
+    pub const UNIT_LOWER: Self = Self { is_lower: true, has_unit_diagonal: true };
+
+    /// The same elements, in the matrix's transpose.
+    pub const fn transposed(self) -> Self {
+        Self { is_lower: !self.is_lower, ..self }
+    }
+}
+
+impl Routine {
+    /// What messages call it.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Fft(..) => "fft",
+            Self::Cholesky => "cholesky",
+            Self::TriangularSolve(_) => "triangular_solve",
+            Self::Lu => "lu",
+            Self::Qr { .. } => "qr",
+            Self::Eigh => "eigh",
+            Self::Svd { .. } => "svd",
+        }
+    }
+
+    /// Says why it cannot take `args`, if it cannot.
+    pub(crate) fn check(&self, args: &[Type]) -> Result<(), String> {
+        let count = if matches!(self, Self::TriangularSolve(_)) { 2 } else { 1 };
+        require!(args.len() == count, "it takes {count} arguments");
+        let a = &args[0];
+        if let Self::Fft(kind, lengths) = self {
+            return kind.check(a, lengths);
+        }
+        require!(a.dtype.is_inexact(), "it does not take {}", a.dtype);
+        let Some((batch, &[rows, columns])) = a.shape.split_last_chunk() else {
+            return Err("it needs a matrix".into());
+        };
+        require!(rows.max(columns) <= 1 << 29, "a matrix can have at most 2^29 rows and columns");
+        if matches!(self, Self::Cholesky | Self::TriangularSolve(_) | Self::Eigh) {
+            require!(rows == columns, "the matrix is not square");
+        }
+        if let [_, b] = args {
+            let fits = b.rank() == a.rank() && b.shape.starts_with(&[batch, &[rows]].concat());
+            require!(fits && b.dtype == a.dtype, "the right-hand side does not match the matrix");
+        }
+        Ok(())
+    }
+}
+
+impl FftKind {
+    fn check(self, x: &Type, lengths: &[usize]) -> Result<(), String> {
+        let takes =
+            if self == Self::RealForward { x.dtype.complex().real() } else { x.dtype.complex() };
+        require!(x.dtype == takes, "it does not take {}", x.dtype);
+        let mut expected = lengths.to_vec();
+        let last = expected.last_mut().ok_or("it needs an axis")?;
+        if self == Self::RealInverse {
+            *last = Self::kept(*last);
+        }
+        require!(x.shape.ends_with(&expected), "the last axes are not {expected:?}");
+        Ok(())
+    }
+
+    /// How many frequencies a real transform of this `length` keeps.
+    pub fn kept(length: usize) -> usize {
+        if length == 0 { 0 } else { length / 2 + 1 }
+    }
+}

@@ -1,0 +1,228 @@
+//! Fourier transforms and linear algebra: StableHLO's own operations, XLA's custom calls, and the calls
+//! to LAPACK and cuSOLVER that JAX exports for a CPU or a GPU.
+//!
+//! Those libraries count pivots from 1, and end their results with a status, which is 0 for success.
+
+use super::Rule;
+use super::site::{Lowered, Site, invalid, unsupported};
+use crate::composite;
+use crate::composite::linalg::{self, adjoint, transposed};
+use crate::ops::{Binary, FftKind, Movement, Relation, Routine, Triangle};
+use crate::{DType, Term, Type};
+
+/// The rule for a custom call to `target`.
+pub(super) fn library_rule(target: &str) -> Option<Rule> {
+    // LAPACK's names start with a letter for the element type.
+    let lapack = target.strip_prefix("lapack_").and_then(|name| name.get(1..));
+    let name = lapack.or(target.strip_prefix("cusolver_")).and_then(|it| it.strip_suffix("_ffi"));
+    Some(Rule::Many(match name.unwrap_or(target) {
+        "potrf" => potrf,
+        "trsm" => trsm,
+        "getrf" => getrf,
+        "LuDecomposition" => |site| call(Routine::Lu, site.args),
+        "cu_lu_pivots_to_permutation" => pivots_to_permutation,
+        "geqrf" | "Qr" => geqrf,
+        "orgqr" | "ungqr" | "ProductOfElementaryHouseholderReflectors" => orgqr,
+        "syevd" | "heevd" => syevd,
+        "sytrd" | "hetrd" => sytrd,
+        "gesdd" | "gesvd" => |site| gesvd(site, false),
+        "gesvdj" | "gesvdp" => |site| gesvd(site, true),
+        "gtsv" | "cusparse_gtsv2_ffi" => |site| gtsv(site, false),
+        "cu_tridiagonal_solve_perturbed" | "tridiagonal_solve_perturbed_ffi" => {
+            |site| gtsv(site, true)
+        }
+        _ => return None,
+    }))
+}
+
+fn call<'t>(routine: Routine, args: &[Term<'t>]) -> Lowered<Vec<Term<'t>>> {
+    composite::call(routine, args).or_else(invalid)
+}
+
+/// Checks that `a` is a batch of matrices, such as `routine` takes.
+fn check_like(routine: Routine, a: Term) -> Lowered<()> {
+    routine.check(&[a.ty()]).or_else(invalid)
+}
+
+/// `results`, and a status of success if the operation has room for one.
+fn with_status<'t>(site: &Site<'_, 't>, mut results: Vec<Term<'t>>) -> Vec<Term<'t>> {
+    results.extend(site.result_types().get(results.len()).map(|ty| site.trace.zeros(ty)));
+    results
+}
+
+/// The character that one of LAPACK's options is.
+fn option(site: &Site, name: &str) -> Option<char> {
+    site.configuration(name)?.parse::<u8>().ok().map(char::from)
+}
+
+fn reads_lower(site: &Site) -> bool {
+    option(site, "uplo") == Some('L')
+        || site.configuration("lower") == Some("true")
+        || site.is_set("lower")
+}
+
+pub(super) fn fft<'t>(site: &Site<'_, 't>) -> Lowered<Vec<Term<'t>>> {
+    let kind = match site.operation.symbol("fft_type") {
+        "FFT" => FftKind::Forward,
+        "IFFT" => FftKind::Inverse,
+        "RFFT" => FftKind::RealForward,
+        "IRFFT" => FftKind::RealInverse,
+        other => return invalid(format!("there is no transform `{other}`")),
+    };
+    call(Routine::Fft(kind, site.list("fft_length")?), site.args)
+}
+
+pub(super) fn cholesky<'t>(site: &Site<'_, 't>) -> Lowered<Term<'t>> {
+    let [a] = site.exactly()?;
+    let oriented = |a| if reads_lower(site) { a } else { adjoint(a) };
+    Ok(oriented(call(Routine::Cholesky, &[oriented(a)])?[0]))
+}
+
+fn potrf<'t>(site: &Site<'_, 't>) -> Lowered<Vec<Term<'t>>> {
+    let factor = cholesky(site)?;
+    let rank = factor.ty().rank();
+    let has_failed = factor.is(Relation::Ne, factor).reduce(Binary::Or, &[rank - 2, rank - 1]);
+    Ok(vec![factor, has_failed.convert(DType::I32)])
+}
+
+/// `op(A) X = B`, or `X op(A) = B`.
+struct Solve {
+    triangle: Triangle,
+    is_on_left: bool,
+    transposes: bool,
+    conjugates: bool,
+}
+
+impl Solve {
+    fn apply<'t>(self, site: &Site<'_, 't>) -> Lowered<Term<'t>> {
+        let [a, b] = site.exactly()?;
+        let a = if self.conjugates { a.conj() } else { a };
+        // Transposing the whole equation brings `A` to the left.
+        let (a, triangle) = match self.transposes == self.is_on_left {
+            true => (transposed(a), self.triangle.transposed()),
+            false => (a, self.triangle),
+        };
+        let oriented = |x| if self.is_on_left { x } else { transposed(x) };
+        Ok(oriented(call(Routine::TriangularSolve(triangle), &[a, oriented(b)])?[0]))
+    }
+}
+
+pub(super) fn triangular_solve<'t>(site: &Site<'_, 't>) -> Lowered<Term<'t>> {
+    let transposition = site.operation.symbol("transpose_a");
+    if !matches!(transposition, "NO_TRANSPOSE" | "TRANSPOSE" | "ADJOINT") {
+        return invalid("`transpose_a` is unknown");
+    }
+    Solve {
+        triangle: Triangle {
+            is_lower: reads_lower(site),
+            has_unit_diagonal: site.is_set("unit_diagonal"),
+        },
+        is_on_left: site.is_set("left_side"),
+        transposes: transposition != "NO_TRANSPOSE",
+        conjugates: transposition == "ADJOINT",
+    }
+    .apply(site)
+}
+
+fn trsm<'t>(site: &Site<'_, 't>) -> Lowered<Vec<Term<'t>>> {
+    let solve = Solve {
+        triangle: Triangle {
+            is_lower: reads_lower(site),
+            has_unit_diagonal: option(site, "diag") == Some('U'),
+        },
+        is_on_left: option(site, "side") == Some('L'),
+        transposes: option(site, "trans_x") != Some('N'),
+        conjugates: option(site, "trans_x") == Some('C'),
+    };
+    Ok(vec![solve.apply(site)?])
+}
+
+fn getrf<'t>(site: &Site<'_, 't>) -> Lowered<Vec<Term<'t>>> {
+    let results = call(Routine::Lu, site.args)?;
+    Ok(with_status(site, vec![results[0], results[1] + 1.0]))
+}
+
+fn pivots_to_permutation<'t>(site: &Site<'_, 't>) -> Lowered<Vec<Term<'t>>> {
+    match (site.exactly()?, site.ty.shape.last()) {
+        ([pivots], Some(&rows)) if pivots.ty().shape.last().is_some_and(|&count| count <= rows) => {
+            Ok(vec![linalg::order_after_swaps(pivots, rows)])
+        }
+        _ => invalid("it takes a vector of at most as many pivots as rows"),
+    }
+}
+
+fn geqrf<'t>(site: &Site<'_, 't>) -> Lowered<Vec<Term<'t>>> {
+    let [a] = site.exactly()?;
+    check_like(Routine::Lu, a)?;
+    Ok(linalg::householder_qr(a).to_vec())
+}
+
+fn orgqr<'t>(site: &Site<'_, 't>) -> Lowered<Vec<Term<'t>>> {
+    let [a, taus] = site.exactly()?;
+    check_like(Routine::Lu, a)?;
+    match (&a.ty().shape[..], &taus.ty().shape[..]) {
+        ([batch @ .., rows, columns], [own @ .., count])
+            if own == batch && count <= columns.min(rows) && taus.dtype() == a.dtype() =>
+        {
+            Ok(vec![linalg::householder_product(a, taus)])
+        }
+        _ => invalid("the factors do not match the reflectors"),
+    }
+}
+
+fn syevd<'t>(site: &Site<'_, 't>) -> Lowered<Vec<Term<'t>>> {
+    let [a] = site.exactly()?;
+    let results = call(Routine::Eigh, &[if reads_lower(site) { a } else { adjoint(a) }])?;
+    Ok(with_status(site, vec![results[1], results[0]]))
+}
+
+fn sytrd<'t>(site: &Site<'_, 't>) -> Lowered<Vec<Term<'t>>> {
+    let [a] = site.exactly()?;
+    check_like(Routine::Eigh, a)?;
+    // The upper triangle is reduced from the last column, which is the same with every axis reversed.
+    let batch_rank = a.ty().rank() - 2;
+    let oriented = |x: Term<'t>| {
+        if reads_lower(site) {
+            x
+        } else {
+            x.apply(Movement::Reverse((batch_rank..x.ty().rank()).collect()))
+        }
+    };
+    Ok(with_status(site, linalg::tridiagonalise(oriented(a)).map(oriented).to_vec()))
+}
+
+/// The results are the matrix, the values, `U`, and `Vᴴ`, or `V` if it `returns_v`.
+fn gesvd<'t>(site: &Site<'_, 't>, returns_v: bool) -> Lowered<Vec<Term<'t>>> {
+    let ([a], [_, _, first, second, _]) = (site.exactly()?, &site.result_types()[..]) else {
+        return invalid("it has five results");
+    };
+    let is_complete =
+        option(site, "mode") == Some('A') || site.configuration("full_matrices") == Some("true");
+    let results = call(Routine::Svd { is_complete }, &[a])?;
+    let (u, values, vh) = (results[0], results[1], results[2]);
+    let vectors =
+        if option(site, "mode") == Some('N') || site.configuration("compute_uv") == Some("false") {
+            [first, second].map(|ty| site.trace.zeros(ty))
+        } else if site.configuration("transposed") == Some("true") {
+            [vh, u]
+        } else {
+            [u, if returns_v { adjoint(vh) } else { vh }]
+        };
+    Ok(with_status(site, [[a, values], vectors].concat()))
+}
+
+/// LAPACK's also returns what it has left of the diagonals, which JAX does not use.
+fn gtsv<'t>(site: &Site<'_, 't>, perturbs: bool) -> Lowered<Vec<Term<'t>>> {
+    let [lower, diagonal, upper, b] = site.exactly()?;
+    check_like(Routine::Lu, b)?;
+    let vector = Type::new(b.dtype(), &b.ty().shape[..b.ty().rank() - 1]);
+    if [lower, diagonal, upper].iter().any(|it| it.ty() != vector) {
+        return invalid("the diagonals do not match the right-hand side");
+    }
+    let x = linalg::tridiagonal_solve([lower, diagonal, upper], b, perturbs);
+    match site.operation.types.len() {
+        1 => Ok(vec![x]),
+        5 => Ok(with_status(site, vec![lower, diagonal, upper, x])),
+        _ => unsupported("with these results"),
+    }
+}

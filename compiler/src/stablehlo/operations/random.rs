@@ -1,0 +1,62 @@
+//! Random numbers.
+
+use super::site::{Lowered, Site, invalid};
+use crate::composite::{self, Generator, random_bits};
+use crate::ops::{Binary, Call, HostCall, HostFunction, Relation};
+use crate::{DType, Term, Type};
+
+pub(super) fn bit_generator<'t>(site: &Site<'_, 't>) -> Lowered<Vec<Term<'t>>> {
+    let generator = match site.operation.symbol("rng_algorithm") {
+        "THREE_FRY" => Generator::Threefry,
+        "PHILOX" | "DEFAULT" => Generator::Philox,
+        other => return invalid(format!("there is no algorithm `{other}`")),
+    };
+    let ([state], [_, ty]) = (site.exactly()?, &site.result_types()[..]) else {
+        return invalid("it has two results");
+    };
+    if !matches!((state.dtype(), &state.ty().shape[..]), (DType::U64, [2 | 3])) {
+        return invalid("its state is not two or three ui64");
+    }
+    Ok(random_bits(generator, state, ty).to_vec())
+}
+
+/// The threefry that JAX exports for a GPU: two words of keys, and two of counters.
+pub(super) fn threefry<'t>(site: &Site<'_, 't>) -> Lowered<Vec<Term<'t>>> {
+    let [key_0, key_1, high, low] = site.exactly()?;
+    Ok(composite::cipher_with_keys([key_0, key_1], [high, low]).to_vec())
+}
+
+/// StableHLO gives this no state, so the host has a new one each time.
+pub(super) fn stateless<'t>(site: &Site<'_, 't>) -> Lowered<Term<'t>> {
+    let [a, b, _shape] = site.exactly()?.map(|arg| site.spread(arg));
+    let results = vec![Type::new(DType::U64, [3])];
+    let seed = Call::Host(HostCall { function: HostFunction::Seed, results, has_effect: false });
+    let state = site.trace.apply_all(seed.into(), &[])[0];
+    let [_, bits] =
+        random_bits(Generator::Philox, state, &Type::new(DType::U64, &site.ty.shape[..]));
+
+    let dtype = site.ty.dtype;
+    let wide = dtype.accumulator();
+    // In [0, 1), with as many digits as the type can hold.
+    let digits = f64::from(dtype.fraction_bits());
+    let unit = || (bits >> (64.0 - digits)).convert(wide) * 0.5f64.powf(digits);
+    let [low, high] = [a, b].map(|bound| bound.convert(wide));
+    match site.operation.symbol("rng_distribution") {
+        "UNIFORM" if dtype.is_float() => {
+            // Rounding could reach the upper bound.
+            let uniform = (low + unit() * (high - low)).convert(dtype);
+            Ok(uniform.is(Relation::Lt, b).select(uniform, a))
+        }
+        "UNIFORM" if !dtype.is_complex() => {
+            let [low, high] = [a, b].map(|bound| bound.convert(DType::U64));
+            Ok((low + bits.with(Binary::Rem, high - low)).convert(dtype))
+        }
+        "NORMAL" if dtype.is_float() => {
+            let centred = unit() * 2.0 + (0.5f64.powf(digits) - 1.0);
+            let (mean, deviation) = (low, high);
+            Ok((mean + deviation * composite::erf_inv(centred) * std::f64::consts::SQRT_2)
+                .convert(dtype))
+        }
+        other => invalid(format!("there is no distribution `{other}` of {dtype}")),
+    }
+}

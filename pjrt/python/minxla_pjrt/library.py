@@ -1,0 +1,29 @@
+"""The plugin's library, and what it exports besides PJRT."""
+
+import ctypes
+from pathlib import Path
+
+PATH = Path(__file__).with_name("libminxla_pjrt.so")
+
+Addresses = ctypes.POINTER(ctypes.c_void_p)
+Report = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_size_t)
+Handler = ctypes.CFUNCTYPE(
+    ctypes.c_uint32, ctypes.c_uint64, Addresses, Addresses, Report, ctypes.c_void_p
+)
+# What a handler returns on success.
+SUCCESS = 0x600D_CA11
+
+_library = ctypes.CDLL(str(PATH))
+
+has_usable_gpu = _library.MinxlaHasUsableGpu
+has_usable_gpu.restype = ctypes.c_bool
+
+set_callback_handler = _library.MinxlaSetCallbackHandler
+set_callback_handler.restype = None
+
+hold_next = _library.MinxlaHoldNext
+hold_next.restype = ctypes.c_void_p
+
+release = _library.MinxlaRelease
+release.argtypes = [ctypes.c_void_p]
+release.restype = None

@@ -1,0 +1,253 @@
+//! Linear algebra, under the names of `numpy.linalg`.
+//!
+//! Each function works on the last two axes, and the others are a batch. All have derivatives. Integers
+//! become floats, and the 16-bit floats are computed in f32. As in JAX, a matrix that is singular or not
+//! positive definite gives infinities or NaN, and no error.
+//!
+//! ```
+//! use minxla::{Array, grad, linalg};
+//!
+//! let a = Array::from_slice([2, 2], &[4f32, 2.0, 2.0, 2.0]);
+//! assert_eq!(linalg::cholesky(&a).to_vec::<f32>()?, [2.0, 0.0, 1.0, 1.0]);
+//! let b = Array::from_slice([2], &[2f32, 0.0]);
+//! assert_eq!(linalg::solve(&a, &b).to_vec::<f32>()?, [1.0, -1.0]);
+//! let slopes = grad(|a: &Array| linalg::slogdet(a).1)(&a);
+//! assert_eq!(slopes.to_vec::<f32>()?, [0.5, -0.5, -0.5, 1.0]);
+//! # Ok::<(), minxla::Diagnostic>(())
+//! ```
+
+use crate::array::{common_shape, floats, promote, resolve_axes, stretch};
+use crate::{Array, DType};
+use minxla_compiler::Term;
+use minxla_compiler::composite::linalg::{adjoint, depth_below_diagonal, product};
+use minxla_compiler::composite::{call, take_along_axis};
+use minxla_compiler::ops::{Binary, Relation, Routine, Triangle, Unary};
+
+type Outcome<T> = Result<T, String>;
+
+/// The `N` results of `routine` on the matrices `a`.
+fn factors<const N: usize>(routine: Routine, a: Term) -> Outcome<[Term; N]> {
+    let results = call(routine, &[floats(a)])?;
+    Ok(std::array::from_fn(|at| results[at]))
+}
+
+/// `a` as floats, if it is a batch of square matrices.
+fn square(a: Term) -> Outcome<Term> {
+    match a.ty().shape[..] {
+        [.., rows, columns] if rows == columns => Ok(floats(a)),
+        _ => Err("it needs a square matrix".into()),
+    }
+}
+
+/// `(A + Aᴴ) / 2`, so that a gradient is Hermitian too.
+fn hermitian_part(a: Term) -> Outcome<Term> {
+    let half = square(a)? * 0.5;
+    Ok(half + adjoint(half))
+}
+
+fn last_axis(x: Term) -> usize {
+    x.ty().rank() - 1
+}
+
+/// The lower triangular `L` for which `L Lᴴ` is the Hermitian part of `a`.
+#[track_caller]
+pub fn cholesky(a: &Array) -> Array {
+    a.map("cholesky", |a| Ok(factors::<1>(Routine::Cholesky, hermitian_part(a)?)?[0]))
+}
+
+/// `Q`, which has orthonormal columns, and the upper triangular `R` for which `Q R` is `a`. For `m` rows
+/// and `n` columns, `Q` has `min(m, n)` columns.
+#[track_caller]
+pub fn qr(a: &Array) -> (Array, Array) {
+    Array::compose_all("qr", &[a], |_, a| factors::<2>(Routine::Qr { is_complete: false }, a[0]))
+        .into()
+}
+
+/// The eigenvalues of the Hermitian part of `a` in ascending order, and the eigenvectors as columns.
+#[track_caller]
+pub fn eigh(a: &Array) -> (Array, Array) {
+    Array::compose_all("eigh", &[a], |_, a| factors::<2>(Routine::Eigh, hermitian_part(a[0])?))
+        .into()
+}
+
+/// The eigenvalues of [`eigh`].
+#[track_caller]
+pub fn eigvalsh(a: &Array) -> Array {
+    eigh(a).0
+}
+
+/// `U`, the singular values in descending order, and `Vᴴ`. For `m` rows and `n` columns there are
+/// `min(m, n)` values and pairs of vectors, as with NumPy's `full_matrices=False`.
+#[track_caller]
+pub fn svd(a: &Array) -> (Array, Array, Array) {
+    Array::compose_all("svd", &[a], |_, a| factors::<3>(Routine::Svd { is_complete: false }, a[0]))
+        .into()
+}
+
+/// The singular values of [`svd`].
+#[track_caller]
+pub fn svdvals(a: &Array) -> Array {
+    svd(a).1
+}
+
+/// The `x` for which `a x` is `b`, by LU with partial pivoting. `b` is one vector, or else matrices whose
+/// batch broadcasts with that of `a`.
+#[track_caller]
+pub fn solve(a: &Array, b: &Array) -> Array {
+    system("solve", a, b, solve_by_lu)
+}
+
+/// As [`solve`], for the triangle of `a` that is its `lower` one, or else its upper. The other is not read.
+#[track_caller]
+pub fn solve_triangular(a: &Array, b: &Array, lower: bool) -> Array {
+    let triangle = if lower { Triangle::LOWER } else { Triangle::UPPER };
+    system("solve_triangular", a, b, |a, b| substitute(a, b, triangle))
+}
+
+/// The shortest `x` for which `a x - b` is shortest. Singular values are cut off as in [`pinv`].
+#[track_caller]
+pub fn lstsq(a: &Array, b: &Array) -> Array {
+    system("lstsq", a, b, |a, b| {
+        let [left, right] = pseudoinverse_factors(a)?;
+        Ok(product(left, product(right, b)))
+    })
+}
+
+/// Gives `solver` the two sides of a system as matrices of one type and one batch.
+#[track_caller]
+fn system(
+    name: &str,
+    a: &Array,
+    b: &Array,
+    solver: impl for<'t> FnOnce(Term<'t>, Term<'t>) -> Outcome<Term<'t>>,
+) -> Array {
+    Array::compose(name, &[a, b], |_, args| {
+        let dtype = promote(args[0].dtype(), args[1].dtype());
+        let [a, b] = [0, 1].map(|at| floats(args[at].convert(dtype)));
+        let is_vector = b.ty().rank() == 1;
+        let b = if is_vector { b.reshape(&[b.ty().len(), 1]) } else { b };
+        let (a_shape, b_shape) = (a.ty().shape, b.ty().shape);
+        let ([a_batch @ .., rows, unknowns], [b_batch @ .., equations, count]) =
+            (&a_shape[..], &b_shape[..])
+        else {
+            return Err("it needs a matrix, and a vector or a matrix".into());
+        };
+        if rows != equations {
+            return Err(format!("the matrix has {rows} rows, and the right-hand side {equations}"));
+        }
+        let batch = common_shape(a_batch, b_batch)?;
+        let batched = |own: &[usize]| [&batch, own].concat();
+        let x = solver(
+            stretch(a, &batched(&[*rows, *unknowns])),
+            stretch(b, &batched(&[*rows, *count])),
+        )?;
+        Ok(if is_vector { x.reshape(&batched(&[*unknowns])) } else { x })
+    })
+}
+
+fn substitute<'t>(a: Term<'t>, b: Term<'t>, triangle: Triangle) -> Outcome<Term<'t>> {
+    Ok(call(Routine::TriangularSolve(triangle), &[a, b])?[0])
+}
+
+fn solve_by_lu<'t>(a: Term<'t>, b: Term<'t>) -> Outcome<Term<'t>> {
+    let [packed, _, order] = factors(Routine::Lu, square(a)?)?;
+    let rows = last_axis(order);
+    let order = order.broadcast(&b.ty().shape, &Vec::from_iter(0..=rows));
+    let y = substitute(packed, take_along_axis(b, order, rows), Triangle::UNIT_LOWER)?;
+    substitute(packed, y, Triangle::UPPER)
+}
+
+/// The inverse.
+#[track_caller]
+pub fn inv(a: &Array) -> Array {
+    a.map("inv", |a| {
+        let a = square(a)?;
+        solve_by_lu(a, depth_below_diagonal(a).equals(0.0).convert(a.dtype()))
+    })
+}
+
+/// The pivots of an LU factorisation, and the sign of its permutation.
+fn pivots_and_parity(a: Term) -> Outcome<[Term; 2]> {
+    let [packed, swaps, _] = factors(Routine::Lu, square(a)?)?;
+    let axis = last_axis(swaps);
+    let diagonal = depth_below_diagonal(packed).equals(0.0).select(packed, packed.like(0.0));
+    let is_odd =
+        swaps.is(Relation::Ne, swaps.positions(axis, DType::I32)).reduce(Binary::Xor, &[axis]);
+    Ok([diagonal.reduce(Binary::Add, &[axis + 1]), is_odd.convert(packed.dtype()) * -2.0 + 1.0])
+}
+
+/// The determinant. It has no derivative where it is 0.
+#[track_caller]
+pub fn det(a: &Array) -> Array {
+    a.map("det", |a| {
+        let [pivots, parity] = pivots_and_parity(a)?;
+        Ok(pivots.reduce(Binary::Mul, &[last_axis(pivots)]) * parity)
+    })
+}
+
+/// The sign of the determinant, and the logarithm of its magnitude, which does not overflow.
+#[track_caller]
+pub fn slogdet(a: &Array) -> (Array, Array) {
+    let results = Array::compose_all("slogdet", &[a], |_, a| {
+        let [pivots, parity] = pivots_and_parity(a[0])?;
+        let axis = [last_axis(pivots)];
+        let logarithms = pivots.apply(Unary::Abs).apply(Unary::Log);
+        Ok([
+            pivots.apply(Unary::Sign).reduce(Binary::Mul, &axis) * parity,
+            logarithms.reduce(Binary::Add, &axis),
+        ])
+    });
+    results.into()
+}
+
+/// Which of the singular `values` of `a` are more than rounding errors.
+fn are_significant<'t>(a: Term<'t>, values: Term<'t>) -> Term<'t> {
+    let axis = last_axis(values);
+    let size = a.ty().shape[axis].max(a.ty().shape[axis + 1]);
+    let largest = values.detached().reduce(Binary::Max, &[axis]);
+    let floor = largest * (size as f64 * values.dtype().epsilon());
+    values.is(Relation::Gt, floor.broadcast(&values.ty().shape, &Vec::from_iter(0..axis)))
+}
+
+/// `V Σ⁺` and `Uᴴ`.
+fn pseudoinverse_factors(a: Term) -> Outcome<[Term; 2]> {
+    let [u, values, vh] = factors(Routine::Svd { is_complete: false }, a)?;
+    let is_kept = are_significant(a, values);
+    let inverses = is_kept.convert(values.dtype()) / is_kept.select(values, values.like(1.0));
+    let scales = inverses
+        .convert(vh.dtype())
+        .broadcast(&vh.ty().shape, &Vec::from_iter(0..=last_axis(values)));
+    Ok([adjoint(vh * scales), adjoint(u)])
+}
+
+/// The Moore-Penrose pseudoinverse. A singular value counts as 0 unless it is more than `max(m, n)`
+/// rounding errors of the largest.
+#[track_caller]
+pub fn pinv(a: &Array) -> Array {
+    a.map("pinv", |a| pseudoinverse_factors(a).map(|[left, right]| product(left, right)))
+}
+
+/// How many singular values [`pinv`] keeps, as an `i32`.
+#[track_caller]
+pub fn matrix_rank(a: &Array) -> Array {
+    a.map("matrix_rank", |a| {
+        let [_, values] = factors(Routine::Svd { is_complete: false }, a)?;
+        Ok(are_significant(a, values).convert(DType::I32).reduce(Binary::Add, &[last_axis(values)]))
+    })
+}
+
+/// The Euclidean length along `axes`, which for the two of a matrix is its Frobenius norm.
+#[track_caller]
+pub fn norm(x: &Array, axes: impl AsRef<[isize]>) -> Array {
+    x.map("norm", |x| {
+        let mut axes = resolve_axes(axes.as_ref(), x.ty().rank())?;
+        axes.sort_unstable();
+        let dtype = floats(x).dtype();
+        let x = x.convert(dtype.accumulator());
+        Ok((x * x.conj())
+            .real()
+            .reduce(Binary::Add, &axes)
+            .apply(Unary::Sqrt)
+            .convert(dtype.real()))
+    })
+}
