@@ -12,6 +12,7 @@ mod convolutions;
 mod cuda;
 mod cudnn;
 mod decoding;
+mod effects;
 mod embedding;
 mod fuzz;
 mod gradients;

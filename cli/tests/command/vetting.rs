@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
 fn python() -> PathBuf {
-    nvidia::file("jax-oldest", "bin/python3")
+    nvidia::file("jax-torch", "bin/python3")
 }
 
 /// A machine with a driver and nothing else. Its trials are as short as they can be.

@@ -20,7 +20,7 @@ pub(crate) fn is_hero(op: &Op) -> bool {
 }
 
 /// Whether `op` is control flow, which the host carries out by choosing which kernels to launch.
-/// A barrier counts, since it too is no kernel, and has its arguments and results in memory.
+/// Any call but attention counts, since it too has its arguments and results in memory.
 pub(crate) fn is_control(op: &Op) -> bool {
     op.compound().is_some_and(|compound| match compound {
         Compound::Call(_) => op.attention().is_none(),

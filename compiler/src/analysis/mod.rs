@@ -14,6 +14,7 @@
 
 pub(crate) mod attention;
 pub(crate) mod contraction;
+mod fft;
 mod heroes;
 pub(crate) mod reduced_matrix;
 pub(crate) mod reduction;
@@ -22,5 +23,8 @@ pub(crate) mod sort_keys;
 #[cfg(test)]
 pub(crate) mod testing;
 pub(crate) mod transpose;
+mod uses;
 
+pub use fft::ShortFft;
 pub(crate) use heroes::{heroes, is_control, is_given, is_hero};
+pub(crate) use uses::UseGraph;

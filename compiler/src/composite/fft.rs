@@ -9,7 +9,8 @@
 //! Signals are `[2, length, count]`. The first axis has the real and the imaginary parts, so a complex
 //! product is one real one, and the last has the signals side by side, so that access is contiguous.
 
-use crate::ops::{Dot, FftKind, Movement, Op, Precision};
+use super::call;
+use crate::ops::{Dot, FftKind, Movement, Op, Precision, Routine};
 use crate::{DType, Literal, Scalar, Term, Trace, Type};
 use std::f64::consts::TAU;
 
@@ -20,35 +21,54 @@ const MAX_PRIME_RADIX: usize = 127;
 /// More twiddle factors than this are the products of two smaller tables.
 const MAX_TABLE: usize = 1 << 12;
 
-/// What [`Routine::Fft`](crate::ops::Routine::Fft) says.
+/// What [`Routine::Fft`] says. Each axis of several is a call of its own, for which a device may have
+/// a kernel.
 pub(super) fn fft<'t>(x: Term<'t>, kind: FftKind, lengths: &[usize]) -> Term<'t> {
     let last = x.ty().rank() - 1;
-    let length = lengths[lengths.len() - 1];
-    let leading_axes = last + 1 - lengths.len()..last;
-    let is_inverse = matches!(kind, FftKind::Inverse | FftKind::RealInverse);
-    let along = |x: Term<'t>, axis: usize| along_axis(x, axis, is_inverse);
+    if let &[length] = lengths {
+        return along_last_axis(x, kind, length);
+    }
+    let first = last + 1 - lengths.len();
+    let along = |x: Term<'t>, axis: usize| {
+        let kind = match kind {
+            FftKind::RealForward if axis < last => FftKind::Forward,
+            FftKind::RealInverse if axis < last => FftKind::Inverse,
+            _ => kind,
+        };
+        let transform =
+            call(Routine::Fft(kind, vec![lengths[axis - first]]), &[x.move_axis(axis, last)]);
+        // It fails only if a type is too large, which the trace has noted.
+        transform.map_or(x, |results| results[0].move_axis(last, axis))
+    };
+    if kind == FftKind::RealInverse {
+        (first..=last).fold(x, along)
+    } else {
+        (first..=last).rfold(x, along)
+    }
+}
+
+fn along_last_axis(x: Term, kind: FftKind, length: usize) -> Term {
+    let last = x.ty().rank() - 1;
     match kind {
-        FftKind::Forward | FftKind::Inverse => leading_axes.fold(along(x, last), along),
+        FftKind::Forward | FftKind::Inverse => of_complex(x, kind == FftKind::Inverse),
         FftKind::RealForward => {
-            let whole = along(x.convert(x.dtype().complex()), last);
-            leading_axes.fold(whole.narrow(last, 0, FftKind::kept(length)), along)
+            of_complex(x.convert(x.dtype().complex()), false).narrow(last, 0, FftKind::kept(length))
         }
         FftKind::RealInverse => {
-            let half = leading_axes.fold(x, along);
-            let mirrored = half.narrow(last, length.min(1), length - FftKind::kept(length));
-            let whole =
-                half.followed_by(mirrored.apply(Movement::Reverse(vec![last])).conj(), last);
-            along(whole, last).real()
+            let mirrored = x.narrow(last, length.min(1), length - FftKind::kept(length));
+            let whole = x.followed_by(mirrored.apply(Movement::Reverse(vec![last])).conj(), last);
+            of_complex(whole, true).real()
         }
     }
 }
 
-fn along_axis(x: Term, axis: usize, is_inverse: bool) -> Term {
-    let length = x.ty().shape[axis];
+fn of_complex(x: Term, is_inverse: bool) -> Term {
+    let last = x.ty().rank() - 1;
+    let length = x.ty().shape[last];
     if x.ty().is_empty() {
         return x;
     }
-    let moved = x.move_axis(axis, 0);
+    let moved = x.move_axis(last, 0);
     let part_shape = [1, length, x.ty().len() / length];
     let [real, imaginary] = [moved.real(), moved.imaginary()].map(|part| part.reshape(&part_shape));
     let signals = real.followed_by(imaginary, 0);
@@ -58,7 +78,7 @@ fn along_axis(x: Term, axis: usize, is_inverse: bool) -> Term {
         transform(signals, -1.0)
     };
     let [real, imaginary] = [0, 1].map(|at| spectra.narrow(0, at, 1).reshape(&moved.ty().shape));
-    real.plus_i(imaginary).move_axis(0, axis)
+    real.plus_i(imaginary).move_axis(0, last)
 }
 
 /// `Σⱼ xⱼ exp(sign × 2πi j k / length)` for each `k`.

@@ -2,7 +2,7 @@
 
 use super::kernel::{Kernel, KernelBuilder};
 use super::{attention, contraction, reduce, scatter, sort};
-use crate::analysis::{heroes, is_hero};
+use crate::analysis::{ShortFft, heroes, is_hero};
 use crate::index::Rows;
 use crate::ops::{Call, Compound, Op};
 use crate::{Graph, Value};
@@ -27,9 +27,10 @@ pub(crate) fn compile(fusion: &Graph, threads: usize) -> Result<Kernel> {
                 Compound::Call(Call::Attention { attention, .. }) => {
                     attention::emit(&mut kernel, hero, attention)
                 }
-                Compound::While { .. } | Compound::Case(_) | Compound::Call(_) => {
-                    return Err(not_a_kernel());
+                Compound::Call(call) => {
+                    kernel.fft(hero, ShortFft::of(call).ok_or_else(not_a_kernel)?)
                 }
+                Compound::While { .. } | Compound::Case(_) => return Err(not_a_kernel()),
             },
             Op::Parameter(_)
             | Op::Constant(_)

@@ -7,6 +7,7 @@ use super::gemm::Gemm;
 use super::lower::lower;
 use super::sort::KeySort;
 use super::sweep::{Allocation, MemRef, Sweep};
+use crate::analysis::ShortFft;
 use crate::index::Index;
 use crate::{DType, Graph, Value};
 use std::collections::{BTreeMap, HashMap};
@@ -35,6 +36,19 @@ pub enum Stage {
     Sort(KeySort),
     /// Attention for a few queries.
     Attention(Box<DecodingAttention>),
+    /// Fourier transforms.
+    Fft(FftStage),
+}
+
+/// Fourier transforms, and their operands.
+#[derive(Clone, Debug)]
+pub struct FftStage {
+    /// What they are.
+    pub fft: ShortFft,
+    /// What is transformed. A complex number is two elements.
+    pub input: MemRef,
+    /// Where the results go.
+    pub output: MemRef,
 }
 
 impl Stage {
@@ -45,6 +59,8 @@ impl Stage {
             Self::Gemm(gemm) => gemm.cost(),
             Self::Sort(sort) => sort.cost(),
             Self::Attention(attention) => attention.cost(),
+            // Each pass is about four instructions, and so are the two transpositions.
+            Self::Fft(FftStage { fft, input, .. }) => 4 * input.len * (fft.radices.len() + 2),
         }
     }
 }
@@ -139,6 +155,13 @@ impl<'g> KernelBuilder<'g> {
 
     pub fn attention(&mut self, attention: DecodingAttention) {
         self.kernel.stages.push(Stage::Attention(Box::new(attention)));
+    }
+
+    /// Adds the transform that is `hero`, whose argument is a parameter.
+    pub fn fft(&mut self, hero: Value, fft: ShortFft) {
+        let input = self.materialised[&self.fusion[hero].args[0]].memory;
+        let output = self.materialise(hero, fft.dtype, ElementOrder::RowMajor);
+        self.kernel.stages.push(Stage::Fft(FftStage { fft, input, output }));
     }
 
     pub fn gemm(&mut self, gemm: Gemm) {

@@ -4,7 +4,8 @@
 //! Nes, "MonetDB/X100: Hyper-Pipelining Query Execution" (CIDR 2005). A [`Sweep`] walks an
 //! iteration space in *blocks* of about a thousand *lanes*. Each of its instructions is one
 //! precompiled SIMD loop over registers that hold a block and stay in the L1 cache, so the cost of
-//! interpreting is shared by all those lanes. Only a [`Gemm`] and a [`KeySort`] are not sweeps.
+//! interpreting is shared by all those lanes. Products, sorts by keys, decoding and short FFTs are
+//! [stages](Stage) of their own.
 //!
 //! ```text
 //! fusion ─ compile ┬─ contraction ─ partition ──────────────────────────────────────▸ Gemm
@@ -33,11 +34,12 @@ mod sort;
 mod sweep;
 mod tiling;
 
+pub use crate::analysis::ShortFft;
 pub use crate::index::{Atom, Index};
 pub use attention::{CacheMatrix, DecodingAttention, HiddenColumns, ScoreProduct};
 pub(crate) use compile::compile;
 pub use gemm::{Gemm, GemmShape, GemmTile, StridedMatrix};
-pub use kernel::{Kernel, Stage};
+pub use kernel::{FftStage, Kernel, Stage};
 pub use sort::{KeySort, SortMethod};
 pub use sweep::{
     AccessPattern, Allocation, Instruction, LineScan, Loop, MemRef, Opcode, Sweep, Update,

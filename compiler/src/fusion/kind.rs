@@ -29,7 +29,9 @@ pub(crate) enum FusionKind {
     ReducedMatrix(ReducedMatrix),
     /// Attention, or a part of its gradient.
     Attention { hero: Value },
-    /// A loop, a branch or a barrier, which shapes the plan and is never a kernel.
+    /// A Fourier transform for the CPU, which shares its kernel with nothing.
+    Fft,
+    /// A loop, a branch, a barrier or a call to the host, which shapes the plan and is never a kernel.
     Control,
 }
 
@@ -54,6 +56,7 @@ impl FusionKind {
                     Self::Sort { hero, axis: *axis, comparator: before.clone() }
                 }
                 Compound::Call(Call::Attention { .. }) => Self::Attention { hero },
+                Compound::Call(Call::Routine { .. }) => Self::Fft,
                 Compound::While { .. } | Compound::Case(_) | Compound::Call(_) => Self::Control,
             },
             Op::Parameter(_)

@@ -7,7 +7,7 @@
 mod complex;
 mod narrow;
 
-use crate::ops::{Call, Compound, HostCall, Op};
+use crate::ops::{Call, Compound, HostCall, Op, Routine};
 use crate::{DType, Graph, Node, Region, Term, Trace, Type};
 use minxla_toolchain::Result;
 use std::borrow::Cow;
@@ -131,17 +131,23 @@ impl Legaliser<'_> {
         types: &[&Type],
     ) -> Result<Vec<Parts<'t>>> {
         let results = compound.infer(types).expect("it is a node of a graph");
+        let in_memory = |call: Call| {
+            let args = Vec::from_iter(args.iter().zip(types).map(|(it, ty)| self.pack(it, ty)));
+            let packed = trace.apply_all(call.into(), &args);
+            packed.iter().zip(&results).map(|(&it, ty)| self.unpack(it, ty)).collect()
+        };
         let legal = match compound {
             Compound::Call(Call::Host(call)) => {
-                let args = Vec::from_iter(args.iter().zip(types).map(|(it, ty)| self.pack(it, ty)));
                 let packed = call.results.iter().map(|ty| self.packed(ty)).collect();
-                let call = Call::Host(HostCall { results: packed, ..call.clone() });
-                let packed = trace.apply_all(call.into(), &args);
-                return Ok(packed
-                    .iter()
-                    .zip(&results)
-                    .map(|(&it, ty)| self.unpack(it, ty))
-                    .collect());
+                return Ok(in_memory(Call::Host(HostCall { results: packed, ..call.clone() })));
+            }
+            // A device may have a kernel for it.
+            Compound::Call(Call::Routine {
+                routine: routine @ Routine::Fft(_, lengths),
+                decomposition,
+            }) if lengths.len() == 1 => {
+                let decomposition = self.program(decomposition)?.into_owned().into();
+                return Ok(in_memory(Call::Routine { routine: routine.clone(), decomposition }));
             }
             // Differentiation is over, so a call need not stay one.
             Compound::Call(call) => match call.decomposition() {

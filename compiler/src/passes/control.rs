@@ -1,25 +1,30 @@
 //! Inlining, branch folding and loop unrolling. Fusion cannot cross the edge of a body, so this
-//! replaces a call by its decomposition, inlines a branch whose index is a constant, and fully
+//! replaces a call by its decomposition unless the device has a kernel for it, inlines a branch whose index is a constant, and fully
 //! unrolls a short loop of cheap work. Last, it [vectorises](stacks) what unrolled loops have stacked.
 
 mod stacks;
 
 use super::simplify;
-use crate::analysis::is_hero;
+use crate::analysis::{ShortFft, is_hero};
 use crate::ops::{Compound, trip_count};
-use crate::{Graph, Region, Term, Trace};
+use crate::{CompileOptions, DeviceInfo, Graph, Region, Term, Trace};
 use minxla_toolchain::Result;
 
 const MAX_UNROLLED_ITERATIONS: usize = 16;
 /// Bounds the nodes of all the iterations together.
 const MAX_UNROLLED_NODES: usize = 1024;
 
-pub(super) fn inline_and_unroll(graph: &Graph) -> Result<Graph> {
+pub(super) fn inline_and_unroll(graph: &Graph, options: &CompileOptions) -> Result<Graph> {
     let mut has_changed = false;
     let graph = graph.rewrite_compounds(|trace, _, compound, args| {
         let results = match compound {
             Compound::Case(branches) => inline_constant_branch(trace, branches, args)?,
             Compound::While { condition, body } => unroll(trace, condition, body, args)?,
+            Compound::Call(call)
+                if options.device == DeviceInfo::Cpu && ShortFft::of(call).is_some() =>
+            {
+                return None;
+            }
             Compound::Call(call) => trace.inline(call.decomposition()?, args),
             Compound::Fold(_) | Compound::Scatter(_) | Compound::Sort { .. } => return None,
         };
@@ -29,7 +34,7 @@ pub(super) fn inline_and_unroll(graph: &Graph) -> Result<Graph> {
     // What was inlined may hold control flow whose operands are constants now. So this runs to a
     // fixed point, which it reaches since each round removes a level of nesting.
     if has_changed {
-        inline_and_unroll(&simplify(&graph)?)
+        inline_and_unroll(&simplify(&graph)?, options)
     } else {
         stacks::vectorise_stacks(&graph)
     }

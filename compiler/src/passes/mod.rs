@@ -8,6 +8,7 @@ mod accumulate;
 mod argmax;
 mod attention;
 mod barrier;
+mod blocks;
 mod control;
 mod convolution;
 mod layout;
@@ -52,7 +53,7 @@ pub const SIMPLIFY: Pass = Pass { name: "simplify", rewrite: |graph, _| simplify
 /// Every pass, in the order in which they run.
 pub const PASSES: &[Pass] = &[
     SIMPLIFY,
-    Pass { name: "control", rewrite: |graph, _| control::inline_and_unroll(graph) },
+    Pass { name: "control", rewrite: control::inline_and_unroll },
     Pass { name: "loop_state", rewrite: |graph, _| loop_state::trim_state(graph) },
     Pass { name: "accumulate", rewrite: |graph, _| accumulate::accumulate_in_place(graph) },
     Pass { name: "masks", rewrite: |graph, _| masks::sink_masks(graph) },
@@ -62,6 +63,7 @@ pub const PASSES: &[Pass] = &[
     Pass { name: "relu", rewrite: |graph, _| relu::mask_from_result(graph) },
     Pass { name: "one_hot", rewrite: |graph, _| one_hot::scatters_to_selects(graph) },
     Pass { name: "scatter", rewrite: scatter::expand_scatters },
+    Pass { name: "blocks", rewrite: blocks::assemble_in_place },
     Pass { name: "sort", rewrite: sort::plan_sorts },
     Pass { name: "transposes", rewrite: |graph, _| transposes::sink_into_products(graph) },
     Pass { name: "channels_last", rewrite: convolution::assign_layouts },

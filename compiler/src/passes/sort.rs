@@ -7,6 +7,7 @@
 //! | On a GPU, with a limit and long rows | A tournament: the first of each piece of a row, and then the first of those |
 //! | On a GPU, along an outer axis | One along the last axis of a transposed copy, so that its accesses coalesce |
 
+use crate::analysis::UseGraph;
 use crate::analysis::selection::{MIN_ELEMENTS_PER_KEPT, Selection};
 use crate::analysis::sort_keys::{SortKeys, compared_arrays};
 use crate::ops::{Call, Compound, Movement, Op};
@@ -25,7 +26,7 @@ pub(super) fn plan_sorts(graph: &Graph, options: &CompileOptions) -> Result<Grap
     if !graph.nodes().any(|(_, node)| Sort::of(&node.op).is_some()) {
         return Ok(graph.clone());
     }
-    let users = Users::new(graph);
+    let users = UseGraph::new(graph);
     let is_for_gpu = options.device.gpu().is_some();
     // The values of which only a part is computed, and the results of the latest sort.
     let mut parts = HashMap::<Value, Part>::new();
@@ -71,23 +72,7 @@ struct Part {
     start: usize,
 }
 
-/// The nodes that use each value of a graph.
-struct Users<'g> {
-    graph: &'g Graph,
-    of_values: Vec<Vec<Value>>,
-}
-
-impl<'g> Users<'g> {
-    fn new(graph: &'g Graph) -> Self {
-        let mut of_values = vec![Vec::new(); graph.nodes().len()];
-        for (user, node) in graph.nodes() {
-            for arg in &node.args {
-                of_values[arg.index()].push(user);
-            }
-        }
-        Self { graph, of_values }
-    }
-
+impl UseGraph<'_> {
     /// The positions along `axis` that are used of any result of a sort.
     fn used_by_sort(&self, first_result: Value, axis: usize) -> Range<usize> {
         let whole = self.used(first_result, axis);
@@ -97,10 +82,10 @@ impl<'g> Users<'g> {
     /// The positions along `axis` that are used of `value`.
     fn used(&self, value: Value, axis: usize) -> Range<usize> {
         let length = self.graph[value].ty.shape[axis];
-        if self.graph.outputs.contains(&value) {
+        if self.is_output(value) {
             return 0..length;
         }
-        let uses = self.of_values[value.index()].iter().map(|&user| match &self.graph[user].op {
+        let uses = self.users(value).iter().map(|&user| match &self.graph[user].op {
             Op::Movement(Movement::Slice(spans)) => spans[axis].start..spans[axis].end(),
             Op::Movement(Movement::Reverse(axes)) => {
                 let used = self.used(user, axis);

@@ -249,9 +249,7 @@ impl Bufferiser<'_> {
                 used(root.args.iter().map(|&arg| self.buffer_of(arg)).collect())
             }
             Some(Compound::Call(Call::Host(call))) => used(self.lower_host_call(call, &root.args)),
-            Some(Compound::Call(
-                call @ (Call::Checkpoint(_) | Call::CustomVjp { .. } | Call::Routine { .. }),
-            )) => {
+            Some(Compound::Call(call @ (Call::Checkpoint(_) | Call::CustomVjp { .. }))) => {
                 let message = format!("a {} was not inlined", call.name());
                 return Err(Diagnostic::new(Code::Internal, message));
             }
@@ -260,7 +258,9 @@ impl Bufferiser<'_> {
                 self.push_job(computation, input_buffers, vec![result])?
             }
             Some(
-                Compound::Fold(_) | Compound::Sort { .. } | Compound::Call(Call::Attention { .. }),
+                Compound::Fold(_)
+                | Compound::Sort { .. }
+                | Compound::Call(Call::Attention { .. } | Call::Routine { .. }),
             )
             | None => {
                 if let Some(parameter) = forwarded_parameter(&computation) {

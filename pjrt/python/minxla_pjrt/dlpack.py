@@ -31,8 +31,8 @@ _NAME_CODES = {
 }
 
 
-class _TensorStart(ctypes.Structure):
-    """The first fields of a `DLTensor`."""
+class _Tensor(ctypes.Structure):
+    """DLPack's `DLTensor`, which a capsule's record starts with."""
 
     _fields_ = (
         ("data", ctypes.c_void_p),
@@ -40,12 +40,22 @@ class _TensorStart(ctypes.Structure):
         ("device_id", ctypes.c_int32),
         ("ndim", ctypes.c_int32),
         ("type_code", ctypes.c_uint8),
+        ("type_bits", ctypes.c_uint8),
+        ("type_lanes", ctypes.c_uint16),
+        ("shape", ctypes.c_void_p),
+        ("strides", ctypes.c_void_p),
+        ("byte_offset", ctypes.c_uint64),
     )
 
 
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
+
+
+def address_in(capsule: Any) -> int:
+    tensor = _Tensor.from_address(_capsule_pointer(capsule, b"dltensor"))
+    return int((tensor.data or 0) + tensor.byte_offset)
 
 
 def device_of(device: Any) -> tuple[int, int] | None:
@@ -93,7 +103,7 @@ def export(array: jax.Array, wanted_device: tuple[int, int] | None, copy: bool |
         raise BufferError(f"an array on {device.device_kind} cannot be shared with device {place}")
 
     capsule = carrier.__dlpack__()
-    tensor = _TensorStart.from_address(_capsule_pointer(capsule, b"dltensor"))
+    tensor = _Tensor.from_address(_capsule_pointer(capsule, b"dltensor"))
     tensor.device_type, tensor.device_id = place
     tensor.type_code = code
     return capsule

@@ -37,11 +37,14 @@ def register() -> None:
         "callbacks": _lower_callbacks,
         "calls of exports for cuda": _accept_cuda_exports,
         "cuDNN's form of attention": _answer_cudnn_attention,
+        "its message about Pallas": _explain_pallas,
         "DLPack's export": _export_dlpack,
         "DLPack's import": _import_dlpack,
     }
     for module, name, platform in _BORROWED_RULES:
         features[name] = partial(_borrow_rule, module, name, platform)
+    for name in ["eigh", "svd"]:
+        features[name] = partial(_borrow_with_one_algorithm, name)
     for name in _ON_HOST:
         features[name] = partial(_run_on_host, name)
     for feature, add in features.items():
@@ -109,8 +112,6 @@ _BORROWED_RULES = [
     ("debugging", "debug_callback", "cpu"),
     ("debugging", "debug_print", "cpu"),
     ("checkify", "check", "cpu"),
-    ("lax.linalg", "eigh", "cuda"),
-    ("lax.linalg", "svd", "cuda"),
     ("lax.linalg", "lu", "tpu"),
     ("lax.linalg", "tridiagonal", "cuda"),
     ("lax.linalg", "tridiagonal_solve", "cpu"),
@@ -122,6 +123,20 @@ def _borrow_rule(module: str, name: str, platform: str) -> None:
     primitive = getattr(_private(module), f"{name}_p")
     rules = _private("interpreters.mlir")._platform_specific_lowerings
     rules[PLATFORM][primitive] = rules[platform][primitive]
+
+
+def _borrow_with_one_algorithm(name: str) -> None:
+    """The plugin has one algorithm, whichever a program asks for, and CUDA's rule refuses some."""
+    mlir = _private("interpreters.mlir")
+    primitive = getattr(_private("lax.linalg"), f"{name}_p")
+    lower = mlir._platform_specific_lowerings["cuda"][primitive].rule
+
+    def rule(ctx: Any, *operands: Any, **parameters: Any) -> Any:
+        if "algorithm" in parameters:
+            parameters["algorithm"] = None
+        return lower(ctx, *operands, **parameters)
+
+    mlir.register_lowering(primitive, rule, platform=PLATFORM)
 
 
 # What JAX's own GPU back end sends to the host, or lacks.
@@ -229,6 +244,22 @@ def _answer_cudnn_attention() -> None:
     functions.cudnn_dot_product_attention = attention
 
 
+def _explain_pallas() -> None:
+    """Pallas is slow to import, so its primitive is known by the name that it lowers under."""
+    mlir = _private("interpreters.mlir")
+    lower = mlir.lower_per_platform
+
+    def lower_unless_pallas(ctx: Any, name: str, /, *arguments: Any, **options: Any) -> Any:
+        # The primitive's own rule asks again, with no default.
+        if name == "pallas_call" and PLATFORM in ctx.module_context.platforms and not arguments[1]:
+            raise NotImplementedError(
+                "minxla lacks Pallas kernels. With `interpret=True` they run as ordinary operations"
+            )
+        return lower(ctx, name, *arguments, **options)
+
+    mlir.lower_per_platform = lower_unless_pallas
+
+
 def _export_dlpack() -> None:
     array_type = _private("array").ArrayImpl
     export, device_of = array_type.__dlpack__, array_type.__dlpack_device__
@@ -269,7 +300,11 @@ def _import_dlpack() -> None:
         if tuple(source.__dlpack_device__()) != dlpack.device_of(target):
             return from_dlpack(source, device, copy)
         # With no stream, the producer orders its work before CUDA's default one, as the plugin asks.
-        shared = to_buffer(source.__dlpack__(stream=None), target, None)
+        capsule = source.__dlpack__(stream=None)
+        address = dlpack.address_in(capsule)
+        shared = to_buffer(capsule, target, None)
+        if copy is False and shared.size and shared.unsafe_buffer_pointer() != address:
+            raise ValueError("Specified input which requires a copy, since it is not aligned")
         shared = jax.numpy.asarray(shared, jax.dtypes.canonicalize_dtype(shared.dtype))
         return jax.device_put(shared, device or target, may_alias=not copy)
 

@@ -80,10 +80,7 @@ def threads():
 
 def refusals():
     error = jax.errors.JaxRuntimeError
-    lacks = r"(?s)UNIMPLEMENTED: error\[program-unsupported\].*cholesky.*behaviour\.py:\d+"
-    factor = jax.jit(lambda x: jax.lax.linalg.cholesky(x, symmetrize_input=False))
-    assert_raises_regex(error, lacks, factor, jnp.eye(3))
-    assert_raises_regex(error, "lacks complex numbers", jax.device_put, np.ones(2, "F"))
+    assert_raises_regex(error, "lacks integers of one bit", jax.device_put, np.ones(2, jnp.int1))
     full = r"(?s)RESOURCE_EXHAUSTED: error\[out-of-memory\].*fix: "
     assert_raises_regex(error, full, jnp.ones, 1 << 44)
     assert jnp.ones(3).sum() == 3

@@ -69,6 +69,35 @@ fn buffers_are_copied_donated_deleted_and_shared_by_threads() {
 }
 
 #[test]
+#[ignore = "needs JAX: run scripts/test"]
+fn the_oldest_and_the_newest_jax_have_every_feature() {
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/clients/features.py");
+    for piece in ["jax-oldest", "jax"] {
+        let run = on("cpu").run(nvidia::file(piece, "bin/python3"), &[script]).ended(0, &[]);
+        assert!(!run.stderr.contains("goes without"), "{}", run.stderr);
+    }
+}
+
+#[test]
+#[ignore = "needs JAX and NVIDIA's software: run scripts/test"]
+fn a_gpu_calls_the_host_and_shares_its_memory() {
+    run(&on("cuda"), "features", &["callbacks", "sharing", "narrow_types"]).ended(0, &[]);
+}
+
+#[test]
+#[ignore = "needs JAX: run scripts/test"]
+fn a_missing_private_name_costs_only_its_feature() {
+    let program = "import jax, jax._src.compilation_cache as cache\n\
+                   used = cache.is_cache_used\n\
+                   del cache.is_cache_used\n\
+                   jax.devices()\n\
+                   cache.is_cache_used = used\n\
+                   jax.jit(lambda x: jax.debug.print('{}', x * 21))(2)";
+    let run = on("cpu").run(python(), &["-c", program]);
+    run.ended(0, &["goes without the persistent cache", "is_cache_used"]).printed(&["42"]);
+}
+
+#[test]
 #[ignore = "needs JAX and NVIDIA's software: run scripts/test"]
 fn queries_do_not_abort_and_layouts_are_kept() {
     for device in ["cpu", "cuda"] {
@@ -132,9 +161,7 @@ fn it_is_the_default_only_with_a_gpu_that_no_other_plugin_has() {
         assert!(!run.stderr.contains("minxla"), "{}", run.stderr);
         run.ended(0, &[]).printed(&["default: cpu"])
     };
-    // minxla lacks the first of these, and is there for the second.
-    let program = "jax.numpy.fft.fft(jax.numpy.ones(4))\n\
-                   print(jax.device_put(2, jax.devices('minxla')[0]) * 21)";
+    let program = "print(jax.device_put(2, jax.devices('minxla')[0]) * 21)";
     unnoticed(run(Machine::bare(), program)).printed(&["42"]);
     run(Machine::with_gpu(), "").ended(0, &[]).printed(&["default: minxla"]);
     unnoticed(run(Machine::with_gpu().set("MINXLA_DEVICE", "cpu"), ""));

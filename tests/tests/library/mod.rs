@@ -6,12 +6,15 @@ mod files;
 mod jax;
 mod mistakes;
 mod networks;
+mod numerics;
 mod released;
 mod transforms;
+mod types;
 
 use minxla::{Array, DType, Device};
 use std::sync::LazyLock;
 
+static CPU: LazyLock<Device> = LazyLock::new(|| Device::open("cpu").unwrap());
 static SIM: LazyLock<Device> = LazyLock::new(|| Device::open("sim").unwrap());
 
 fn on_sim(array: impl Into<Array>) -> Array {

@@ -3,7 +3,7 @@
 
 use super::Blocking;
 use super::matrix::{Matrix, repeat};
-use crate::ops::{Binary, Triangle};
+use crate::ops::Triangle;
 
 /// The `X` for which `A X = B`.
 pub(super) fn solve<'t>(
@@ -26,17 +26,17 @@ pub(super) fn solve<'t>(
     }
 }
 
+/// The rows of `x` are zero until they are solved, so that an infinity in a later one spoils none.
 fn substitute<'t>(a: Matrix<'t>, b: Matrix<'t>, triangle: Triangle) -> Matrix<'t> {
     let size = a.rows();
-    let [_, x] = repeat(size, [a, b], |step, [a, x]| {
+    let strict =
+        a.only_where(if triangle.is_lower { a.below_diagonal() } else { a.above_diagonal() });
+    let start = [strict, a.diagonal(), b, b.zeros(size, b.columns())];
+    let [.., x] = repeat(size, start, |step, [strict, diagonal, b, x]| {
         let at = if triangle.is_lower { step } else { -step + (size - 1) as f64 };
-        let is_solved =
-            if triangle.is_lower { x.row_numbers().lt(at) } else { x.row_numbers().gt(at) };
-        let coefficients = a.row(at);
-        let rest =
-            x.row(at) - (coefficients.t() * x).only_where(is_solved).reduce_columns(Binary::Add);
-        let row = if triangle.has_unit_diagonal { rest } else { rest / coefficients.column(at) };
-        [a, x.with_row(at, row)]
+        let rest = b.row(at) - strict.row(at).dot(x);
+        let row = if triangle.has_unit_diagonal { rest } else { rest / diagonal.row(at) };
+        [strict, diagonal, b, x.with_row(at, row)]
     });
     x
 }

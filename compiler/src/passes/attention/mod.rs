@@ -27,6 +27,7 @@ mod pieces;
 mod polynomial;
 mod space;
 
+use crate::analysis::UseGraph;
 use crate::ops::{Binary, Movement, Op, Reduce};
 use crate::{CompileOptions, Graph, Trace, Value};
 use calls::CallBuilder;
@@ -39,32 +40,6 @@ type Obstacle = &'static str;
 
 /// Bounds the search from the logits back to the scores.
 const MAX_ANCESTORS: usize = 64;
-
-/// A graph, and the nodes that use each of its values.
-struct UseGraph<'g> {
-    graph: &'g Graph,
-    users: Vec<Vec<Value>>,
-}
-
-impl<'g> UseGraph<'g> {
-    fn new(graph: &'g Graph) -> Self {
-        let mut users = vec![Vec::new(); graph.nodes().len()];
-        for (value, node) in graph.nodes() {
-            for arg in &node.args {
-                users[arg.index()].push(value);
-            }
-        }
-        Self { graph, users }
-    }
-
-    fn users(&self, value: Value) -> &[Value] {
-        &self.users[value.index()]
-    }
-
-    fn is_output(&self, value: Value) -> bool {
-        self.graph.outputs.contains(&value)
-    }
-}
 
 pub(super) fn fuse_attention(graph: &Graph, options: &CompileOptions) -> Result<Graph> {
     if !options.fusion {

@@ -1,6 +1,7 @@
 //! A kernel that is ready to run: its stages in order, each shared among the threads.
 
 use super::attention::LoadedAttention;
+use super::fft::LoadedFft;
 use super::gemm::LoadedGemm;
 use super::interpreter::LoadedSweep;
 #[cfg(feature = "cranelift")]
@@ -55,6 +56,7 @@ enum StageCode {
     Compiled(Box<CompiledSweep>),
     Gemm(Box<LoadedGemm>),
     Sort(KeySort),
+    Fft(Box<LoadedFft>),
     Attention(Box<LoadedAttention>),
 }
 
@@ -75,6 +77,7 @@ impl LoadedStage {
         let code = match stage {
             Stage::Sweep(sweep) => StageCode::of_sweep(sweep)?,
             Stage::Gemm(gemm) => StageCode::Gemm(Box::new(LoadedGemm::new(gemm)?)),
+            Stage::Fft(fft) => StageCode::Fft(Box::new(LoadedFft::new(fft))),
             Stage::Sort(sort) => StageCode::Sort(sort.clone()),
             Stage::Attention(attention) => {
                 StageCode::Attention(Box::new(LoadedAttention::new(attention)?))
@@ -105,6 +108,11 @@ impl LoadedStage {
             StageCode::Gemm(gemm) => {
                 let run = |tasks| gemm.run(memory, tasks);
                 parallel_for(parallelism, gemm.task_count(), self.cost, run);
+            }
+            StageCode::Fft(fft) => {
+                parallel_for(parallelism, fft.task_count(), self.cost, |tasks| {
+                    fft.run(memory, tasks)
+                });
             }
             StageCode::Sort(stage) => {
                 let run = |lines| sort::run(stage, memory, parallelism, lines);

@@ -4,6 +4,7 @@
 //! Each is a range reduction, a short polynomial and a reconstruction, after Cody and Waite,
 //! "Software Manual for the Elementary Functions" (1980).
 
+use super::simd::select;
 use std::f32::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
 
 /// `ln 2 - LN_2`. With it, Cody-Waite reduction has `ln 2` to twice the precision of an f32.
@@ -11,12 +12,6 @@ const LN_2_LOW: f32 = -1.904_654_3e-9;
 
 const FRACTION_BITS: u32 = f32::MANTISSA_DIGITS - 1;
 const EXPONENT_BIAS: i32 = f32::MAX_EXP - 1;
-
-/// Both values are computed, so this is a blend and not a branch.
-#[inline(always)]
-fn select(condition: bool, on_true: f32, on_false: f32) -> f32 {
-    if condition { on_true } else { on_false }
-}
 
 /// A polynomial by Horner's rule. The coefficients start with the lowest power.
 #[inline(always)]

@@ -23,6 +23,12 @@ pub(super) fn vectorised(arch: Arch, body: impl FnOnce()) {
     arch.dispatch(body);
 }
 
+/// Both values are computed, so this is a blend and not a branch.
+#[inline(always)]
+pub(super) fn select<T>(condition: bool, on_true: T, on_false: T) -> T {
+    if condition { on_true } else { on_false }
+}
+
 /// Chunk `index` of a register, which for a uniform register is its only one.
 #[inline(always)]
 fn chunk<T: Pod>(register: &[[T; CHUNK_LANES]], index: usize) -> &[T; CHUNK_LANES] {

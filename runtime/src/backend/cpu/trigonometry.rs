@@ -4,6 +4,7 @@
 //! Each works in f64, where a Taylor series is accurate enough and nothing cancels. Each gives NaN
 //! for the rare arguments that it does not handle, and those go to the standard library.
 
+use super::simd::select;
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_PI_2, FRAC_PI_4, LN_2, LOG2_E, PI, SQRT_2};
 
 /// `π/2 - FRAC_PI_2`
@@ -11,12 +12,6 @@ const FRAC_PI_2_LOW: f64 = 6.123_233_995_736_766e-17;
 /// Adding `1.5 × 2^52` rounds to an integer, which is then in the low bits of the sum.
 const ROUNDING_BIAS: f64 = 6_755_399_441_055_744.0;
 const FRACTION_BITS: u32 = f64::MANTISSA_DIGITS - 1;
-
-/// Both values are computed, so this is a blend and not a branch.
-#[inline(always)]
-fn select(condition: bool, on_true: f64, on_false: f64) -> f64 {
-    if condition { on_true } else { on_false }
-}
 
 /// `Σ x^i / denominators[i]`, by Horner's rule.
 #[inline(always)]
