@@ -7,7 +7,7 @@
 
 use crate::files::{ArrayFile, invalid};
 use minxla::{DType, Diagnostic, Result, tooling};
-use minxla_compiler::{Graph, Literal, Scalar, Type, stablehlo};
+use minxla_compiler::{Graph, Literal, Type, stablehlo};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 

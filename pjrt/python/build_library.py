@@ -21,7 +21,7 @@ def build(folder: str) -> str:
     command = [
         "cargo",
         "build",
-        "--release",
+        "--profile=wheel",
         "--locked",
         "--message-format=json-render-diagnostics",
     ]

@@ -153,7 +153,8 @@ pub(crate) fn vectorised(body: impl Fn(&mut Registers, u32) + Send + Sync + 'sta
     Box::new(body)
 }
 
-/// Runs `body` as [`vectorised`] would, for work that is long enough to detect the features anew.
+/// Runs `body` as [`vectorised`] would, detecting the features anew.
+#[inline(always)]
 pub(crate) fn with_vectors(body: impl FnOnce()) {
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
@@ -174,6 +175,23 @@ pub(crate) fn lanewise<const N: usize>(
     from: [Slot; N],
     f: impl Fn([u64; N]) -> u64 + Send + Sync + 'static,
 ) -> Compute {
+    let on_lanes = move |args: &[[u64; 32]; N], results: &mut [u64; 32]| {
+        with_vectors(
+            #[inline(always)]
+            || {
+                for (lane, result) in results.iter_mut().enumerate() {
+                    *result = f(from_fn(|i| args[i][lane]));
+                }
+            },
+        );
+    };
+    on_operands(to, from, Box::new(on_lanes))
+}
+
+type OnLanes<const N: usize> = Box<dyn Fn(&[[u64; 32]; N], &mut [u64; 32]) + Send + Sync>;
+
+/// Reading and writing is most of an instruction's code, so all those of `N` operands share it.
+fn on_operands<const N: usize>(to: Slot, from: [Slot; N], on_lanes: OnLanes<N>) -> Compute {
     vectorised(
         #[inline(always)]
         move |registers, mask| {
@@ -182,9 +200,7 @@ pub(crate) fn lanewise<const N: usize>(
                 *arg = registers.read(slot);
             }
             let mut results = [0; 32];
-            for (lane, result) in results.iter_mut().enumerate() {
-                *result = f(from_fn(|i| args[i][lane]));
-            }
+            on_lanes(&args, &mut results);
             registers.write(to, mask, &results);
         },
     )

@@ -72,11 +72,14 @@ fn run(program: &Loaded, device: &Device, first: i32) -> Result<i128> {
 
 #[test]
 fn each_effect_happens_once_and_in_order() {
-    let printed = stablehlo::read("printed", guarded(RECORDING).to_string(), Precision::Full).unwrap();
+    let printed =
+        stablehlo::read("printed", guarded(RECORDING).to_string(), Precision::Full).unwrap();
     for (device, graph) in [("cpu", guarded(RECORDING)), ("sim", printed)] {
         let device = Device::open(device).unwrap();
         let program = Loaded::with_saved(&device, graph, None, Some(answer)).unwrap();
-        for (first, sum, heard) in [(40, 1600, &[1, 1][..]), (37, 37 * 40 + 3 * 2, &[37, 38, 39, 1, 1])] {
+        for (first, sum, heard) in
+            [(40, 1600, &[1, 1][..]), (37, 37 * 40 + 3 * 2, &[37, 38, 39, 1, 1])]
+        {
             assert_eq!(run(&program, &device, first).unwrap(), sum);
             assert_eq!(std::mem::take(&mut *HEARD.lock().unwrap()), heard);
         }
@@ -98,10 +101,15 @@ fn a_loop_that_may_call_the_host_is_first_tried_as_one_kernel() {
 #[test]
 fn a_failed_or_missing_callback_is_an_error_and_spoils_nothing() {
     let device = Device::open("cpu").unwrap();
-    for (callbacks, expected) in [(Some(answer as _), "meant to"), (None, "process that lowered it")] {
+    for (callbacks, expected) in
+        [(Some(answer as _), "meant to"), (None, "process that lowered it")]
+    {
         let program = Loaded::with_saved(&device, guarded(FAILING), None, callbacks).unwrap();
         let error = run(&program, &device, 3).unwrap_err();
-        assert!(error.code() == Code::CallbackFailed && error.message().contains(expected), "{error}");
+        assert!(
+            error.code() == Code::CallbackFailed && error.message().contains(expected),
+            "{error}"
+        );
     }
     device.synchronize().unwrap();
 }
@@ -120,6 +128,8 @@ fn rng_draws_anew_for_each_operation_and_each_run() {
         let device = Device::open(device).unwrap();
         let draws = [(); 2].map(|()| tooling::run(&device, &graph, &bounds).unwrap()).concat();
         assert_eq!(std::collections::HashSet::<_>::from_iter(&draws).len(), 4);
-        assert!(draws.iter().flat_map(|it| it.scalars()).all(|it| (2.0..3.0).contains(&it.to_f64())));
+        assert!(
+            draws.iter().flat_map(|it| it.scalars()).all(|it| (2.0..3.0).contains(&it.to_f64()))
+        );
     }
 }

@@ -63,7 +63,7 @@ fn runs_on_the_device(plan: &Plan) -> bool {
             Step::Launch(_) => true,
             Step::Repeat { body, .. } => is_one_kernel(body),
             Step::While { test, body, .. } => is_one_kernel(test) && body.is_empty(),
-            Step::Case { .. } => false,
+            Step::Case { .. } | Step::Host(_) => false,
         })
 }
 

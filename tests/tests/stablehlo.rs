@@ -94,28 +94,27 @@ fn a_call_without_the_arrays_that_jax_hoisted_names_them() {
 #[test]
 fn what_is_out_of_scope_is_refused_by_name_and_at_once() {
     let error = read(
-        r#"func.func @main(%c: tensor<2xcomplex<f32>>, %q: tensor<2x!quant.uniform<i8:f32, 0.5>>, %x: tensor<2xf32>) {
-        %0 = stablehlo.cholesky %x, lower = true : tensor<2xf32>
-        %1 = "stablehlo.all_gather"(%x) : (tensor<2xf32>) -> tensor<2xf32>
-        %2 = stablehlo.custom_call @mine(%x) : (tensor<2xf32>) -> tensor<2xf8E5M2>
+        r#"func.func @main(%c: tensor<?xf32>, %q: tensor<2x!quant.uniform<i8:f32, 0.5>>, %x: tensor<2xf32>) {
+        %0 = stablehlo.uniform_dequantize %x : tensor<2xf32>
+        %1 = "stablehlo.recv"(%x) : (tensor<2xf32>) -> tensor<2xf32>
+        %2 = stablehlo.custom_call @mine(%x) : (tensor<2xf32>) -> tensor<2xi3>
         return
     }"#,
     );
     let error = error.unwrap_err();
     for what in [
-        "complex numbers",
+        "dynamic shapes",
         "quantised types",
-        "linear solves (stablehlo.cholesky)",
-        "collectives (stablehlo.all_gather)",
-        "foreign custom calls (@mine)",
-        "8-bit floats",
+        "transfers between devices and hosts (stablehlo.recv)",
+        "foreign custom calls, such as those of jax.ffi (@mine)",
+        "the type tensor<2xi3>",
     ] {
         assert!(
             error.code() == Code::ProgramUnsupported && error.message().contains(what),
             "{error}"
         );
     }
-    assert!(error.evidence()[1].starts_with("a.mlir:2:14: %0 = stablehlo.cholesky"), "{error}");
+    assert!(error.evidence()[1].starts_with("a.mlir:2:14: %0 = stablehlo.uniform_deq"), "{error}");
 }
 
 #[test]
@@ -180,10 +179,10 @@ fn a_mistake_is_shown_in_its_place() {
         assert!(error.code() == code && error.to_string().contains(expected), "{error}");
     }
     let error =
-        read(&PRETTY.replace("iota", "fft").replace("stablehlo.select", "chlo.conj")).unwrap_err();
+        read(&PRETTY.replace("iota", "send").replace("stablehlo.select", "chlo.new")).unwrap_err();
     assert_eq!(
         (error.message(), error.evidence().len()),
-        ("minxla lacks FFT (stablehlo.fft), complex numbers (chlo.conj)", 2)
+        ("minxla lacks transfers between devices and hosts (stablehlo.send), chlo.new", 2)
     );
     assert!(
         read(&format!("#a = {}", "[".repeat(100_000)))

@@ -1,10 +1,10 @@
 //! `minxla selftest`: every kernel template, on a device, against the reference evaluator.
 
 use crate::output::say;
-use minxla::DType::{self, Bf16, F16, F32, F64, I8, I32, I64};
+use minxla::DType::{self, Bf16, C64, F8E4M3Fn, F16, F32, F64, I4, I8, I32, I64};
 use minxla::{
-    Array, Code, Conv, Device, Diagnostic, Padding, Precision, Result, Severity, grad, nn, random,
-    tooling,
+    Array, Code, Conv, Device, Diagnostic, Padding, Precision, Result, Severity, fft, grad, linalg,
+    nn, random, tooling,
 };
 use minxla_compiler::ops::{Compound, Relation};
 use minxla_compiler::plan::{Kernel, compile_for_gpu};
@@ -128,6 +128,19 @@ const CASES: &[Case] = &[
     case("padded attention gradient", 4e-3, || attention_gradient(F16, [1, 1], 520, 20)),
     case("decoding bf16", 1e-2, || decoding(Bf16)),
     case("decoding f32", 1e-5, || decoding(F32)),
+    case("matmul fp8", 1e-5, || {
+        let operand = |rows| data(F8E4M3Fn, [rows, 264]).astype(Bf16).astype(F32);
+        operand(150).matmul(&operand(72).t())
+    }),
+    case("to fp8 and int4", 0.0, || {
+        let x = data(F32, [4099]) * 9.0;
+        x.astype(F8E4M3Fn).astype(F32) + x.astype(I4).astype(F32)
+    }),
+    case("fft", 1e-5, || fft::fft(&data(C64, [3, 400]).exp())),
+    case("solve", 1e-4, || {
+        linalg::solve(&(data(F32, [70, 70]) + Array::eye(70, F32) * 9.0), &data(F32, [70, 3]))
+    }),
+    case("small matrices", 1e-4, || linalg::eigvalsh(&data(F32, [130, 4, 4]))),
     program!("circular", 1e-6),
     program!("indexing", 1e-6),
     program!("sorting", 0.0),

@@ -119,7 +119,13 @@ fn provoke(code: Code) -> String {
             convolve(machine.set("STANDIN_CUDNN_FLAWS", ""))
         }
         ProgramInvalid => program("module {"),
-        ProgramUnsupported => program("\"stablehlo.fft\"() : () -> ()"),
+        ProgramUnsupported => program("\"stablehlo.infeed\"() : () -> ()"),
+        CallbackFailed => program(
+            "func.func @main() -> tensor<f32> {
+               %0 = stablehlo.custom_call @minxla.callback() {backend_config = \"0\"} : () -> tensor<f32>
+               return %0 : tensor<f32>
+             }",
+        ),
         PtxInvalid => kernel("bra NOWHERE;"),
         PtxUnsupported => kernel("add.sat.s32 %t, %t, 1;"),
         LaunchInvalid => job("job/launch.json", LAUNCH.replace("[3, 1, 1]", "[2000]")),

@@ -99,7 +99,7 @@ fn the_argument_that_is_off_is_named() {
     let whole = npz(["arg0", "arg1"]);
     for (bytes, expected) in [
         (npy("<f8", false, "()", &[0; 8]), "y.npy: arg1 is f64[], and the program takes i16[]"),
-        (npy("<c8", false, "()", &[0; 8]), "y.npy: it holds '<c8', which minxla lacks"),
+        (npy("<M8", false, "()", &[0; 8]), "y.npy: it holds '<M8', which minxla lacks"),
         (npy("<i2", false, "()", &[0]), "y.npy: i16[] takes 2 bytes, not 1"),
         (npy("<i2", true, "(99999999999, 99999999999)", &[]), "more than 2^48 elements"),
         (y()[..20].to_vec(), "y.npy: its header is damaged"),

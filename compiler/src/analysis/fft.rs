@@ -26,25 +26,19 @@ pub struct ShortFft {
 }
 
 impl ShortFft {
-    /// What `call` is, once it has been legalised.
+    /// What `call` is, if it is one.
     pub(crate) fn of(call: &Call) -> Option<Self> {
-        let Call::Routine { routine: Routine::Fft(kind, lengths), decomposition } = call else {
+        let Call::Routine { routine: Routine::Fft(kind, lengths), operands, .. } = call else {
             return None;
         };
         let &[length] = &lengths[..] else { return None };
         let is_real = matches!(kind, FftKind::RealForward | FftKind::RealInverse);
-        let signal = match kind {
-            FftKind::RealInverse => decomposition.results().next()?,
-            FftKind::Forward | FftKind::Inverse | FftKind::RealForward => {
-                decomposition.parameters().next()?
-            }
-        };
         if is_real && length % 2 == 1 {
             return None;
         }
 
         let pairs = if is_real { length / 2 } else { length };
-        let signals = signal.len().checked_div(2 * pairs)?;
+        let signals = operands[0].len().checked_div(*operands[0].shape.last()?)?;
         let mut radices = Vec::new();
         let mut rest = pairs;
         while rest > 1 {
@@ -53,6 +47,12 @@ impl ShortFft {
             rest /= radix;
         }
         let suits = pairs <= MAX_LENGTH && signals >= MIN_SIGNALS;
-        suits.then_some(Self { kind: *kind, length, signals, radices, dtype: signal.dtype })
+        suits.then_some(Self {
+            kind: *kind,
+            length,
+            signals,
+            radices,
+            dtype: operands[0].dtype.real(),
+        })
     }
 }

@@ -19,6 +19,7 @@ mod heroes;
 pub(crate) mod reduced_matrix;
 pub(crate) mod reduction;
 pub(crate) mod selection;
+mod small_batch;
 pub(crate) mod sort_keys;
 #[cfg(test)]
 pub(crate) mod testing;
@@ -27,4 +28,5 @@ mod uses;
 
 pub use fft::ShortFft;
 pub(crate) use heroes::{heroes, is_control, is_given, is_hero};
+pub(crate) use small_batch::SmallBatch;
 pub(crate) use uses::UseGraph;

@@ -4,7 +4,7 @@ use super::forward::{self, Duals};
 use super::reverse::{self, Linearised};
 use super::routines::Application;
 use super::{can_vary, conducts, filled, picked, placed, types};
-use crate::ops::{Call, invalid};
+use crate::ops::{Call, Routine, invalid};
 use crate::{Region, Term, Trace};
 use minxla_toolchain::{Diagnostic, Result};
 
@@ -12,7 +12,9 @@ use minxla_toolchain::{Diagnostic, Result};
 pub(super) fn active_results(call: &Call, active: &[bool]) -> Option<Vec<bool>> {
     match call {
         Call::OptimizationBarrier => Some(active.to_vec()),
-        Call::Checkpoint(function) | Call::Attention { decomposition: function, .. } => {
+        Call::Checkpoint(function)
+        | Call::Attention { decomposition: function, .. }
+        | Call::Routine { routine: Routine::Lapack(_), decomposition: function, .. } => {
             Some(function.spread(active, conducts))
         }
         // Its derivative need not be the true one: that of a rounding may be 1.
@@ -30,7 +32,9 @@ pub(super) fn forward<'t>(
     let active = Vec::from_iter(tangents.iter().map(Option::is_some));
     let (extended, to) = match call {
         Call::OptimizationBarrier => (call.clone(), active.clone()),
-        Call::Checkpoint(function) | Call::Attention { decomposition: function, .. } => {
+        Call::Checkpoint(function)
+        | Call::Attention { decomposition: function, .. }
+        | Call::Routine { routine: Routine::Lapack(_), decomposition: function, .. } => {
             let to = function.spread(&active, conducts);
             (Call::Checkpoint(forward::region(function, &active, &to)?), to)
         }
@@ -77,7 +81,9 @@ pub(super) fn reverse<'t>(
         let seeds = Vec::from_iter(cotangents.iter().flatten().copied());
         match &call {
             Call::OptimizationBarrier => Ok(placed(&Call::barrier(&seeds), &given)),
-            Call::Checkpoint(function) | Call::Attention { decomposition: function, .. } => {
+            Call::Checkpoint(function)
+            | Call::Attention { decomposition: function, .. }
+            | Call::Routine { routine: Routine::Lapack(_), decomposition: function, .. } => {
                 // The barrier keeps the second run apart from the first, and holds it back until
                 // the cotangents are there.
                 let mut args = behind_barrier(&[&args[..], &seeds].concat());

@@ -43,6 +43,7 @@ impl<'t> Application<'t> {
             Routine::Qr { is_complete } if !is_complete || rows(a) <= columns(a) => self.qr(da)?,
             Routine::Eigh => eigh(results[0], results[1], hermitian(da)),
             Routine::Svd { is_complete } if !is_complete || is_square => svd(results, da),
+            Routine::Lapack(_) => unreachable!("it is differentiated as it is computed"),
             Routine::Qr { .. } | Routine::Svd { .. } => {
                 let why =
                     "a complete factorisation of this shape is not unique, so it has no derivative";
@@ -67,7 +68,8 @@ impl<'t> Application<'t> {
                 Ok(vec![Some(within(triangle, -product(of_b, transposed(results[0])))), Some(of_b)])
             }
             // The forward derivative of each of these is made of solves, which can be transposed.
-            Routine::Cholesky
+            Routine::Lapack(_)
+            | Routine::Cholesky
             | Routine::Lu
             | Routine::Qr { .. }
             | Routine::Eigh

@@ -29,8 +29,8 @@ pub(crate) enum FusionKind {
     ReducedMatrix(ReducedMatrix),
     /// Attention, or a part of its gradient.
     Attention { hero: Value },
-    /// A Fourier transform for the CPU, which shares its kernel with nothing.
-    Fft,
+    /// A routine that has a kernel to itself: short FFTs on the CPU, or small matrices on a GPU.
+    Routine,
     /// A loop, a branch, a barrier or a call to the host, which shapes the plan and is never a kernel.
     Control,
 }
@@ -56,7 +56,7 @@ impl FusionKind {
                     Self::Sort { hero, axis: *axis, comparator: before.clone() }
                 }
                 Compound::Call(Call::Attention { .. }) => Self::Attention { hero },
-                Compound::Call(Call::Routine { .. }) => Self::Fft,
+                Compound::Call(Call::Routine { .. }) => Self::Routine,
                 Compound::While { .. } | Compound::Case(_) | Compound::Call(_) => Self::Control,
             },
             Op::Parameter(_)

@@ -19,7 +19,9 @@ mod launch_group;
 mod templates;
 mod tile;
 
-pub(crate) use control::{ArrayRole, ControlArray, ControlKernel, ControlStep, STATUS_AT_START};
+pub(crate) use control::{
+    ArrayRole, ControlArray, ControlKernel, ControlStep, STATUS_AT_START, SlicedOperand, Slicing,
+};
 pub(crate) use control::{Task, TaskCode};
 pub(crate) use launch_group::{GroupMember, LaunchGroup};
 pub(crate) use templates::{KernelConfig, LaunchSharing, Probe, Search, Variant, configs};

@@ -141,13 +141,15 @@ impl Legaliser<'_> {
                 let packed = call.results.iter().map(|ty| self.packed(ty)).collect();
                 return Ok(in_memory(Call::Host(HostCall { results: packed, ..call.clone() })));
             }
-            // A device may have a kernel for it.
-            Compound::Call(Call::Routine {
-                routine: routine @ Routine::Fft(_, lengths),
-                decomposition,
-            }) if lengths.len() == 1 => {
+            // A device may have a kernel for it, unless it is made of others.
+            Compound::Call(Call::Routine { routine, operands, decomposition }) if !matches!(routine, Routine::Fft(_, lengths) if lengths.len() > 1) =>
+            {
                 let decomposition = self.program(decomposition)?.into_owned().into();
-                return Ok(in_memory(Call::Routine { routine: routine.clone(), decomposition }));
+                return Ok(in_memory(Call::Routine {
+                    routine: routine.clone(),
+                    operands: operands.clone(),
+                    decomposition,
+                }));
             }
             // Differentiation is over, so a call need not stay one.
             Compound::Call(call) => match call.decomposition() {

@@ -73,6 +73,10 @@ impl Lowering for Widening {
                 let bits = Vec::from_iter(held.iter().map(|&x| low_bits(x, ty.dtype)));
                 wrap(trace.apply(op.clone(), &bits), ty.dtype)
             }
+            Op::Elementwise(Elementwise::Binary(Binary::ShiftRightArithmetic)) => {
+                let signed = wrap(held[0].bitcast(DType::I8), ty.dtype.as_integer(true));
+                wrap(signed.bitcast(byte_type(ty.dtype)).with(op.clone(), held[1]), ty.dtype)
+            }
             Op::Elementwise(Elementwise::Unary(Unary::LeadingZeros)) => {
                 let count = low_bits(held[0], ty.dtype).apply(Unary::LeadingZeros);
                 wrap(count - f64::from(8 - ty.dtype.bits()), ty.dtype)

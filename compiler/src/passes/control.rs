@@ -5,8 +5,8 @@
 mod stacks;
 
 use super::simplify;
-use crate::analysis::{ShortFft, is_hero};
-use crate::ops::{Compound, trip_count};
+use crate::analysis::{ShortFft, SmallBatch, is_hero};
+use crate::ops::{Call, Compound, trip_count};
 use crate::{CompileOptions, DeviceInfo, Graph, Region, Term, Trace};
 use minxla_toolchain::Result;
 
@@ -20,9 +20,7 @@ pub(super) fn inline_and_unroll(graph: &Graph, options: &CompileOptions) -> Resu
         let results = match compound {
             Compound::Case(branches) => inline_constant_branch(trace, branches, args)?,
             Compound::While { condition, body } => unroll(trace, condition, body, args)?,
-            Compound::Call(call)
-                if options.device == DeviceInfo::Cpu && ShortFft::of(call).is_some() =>
-            {
+            Compound::Call(call) if has_kernel(call, options) => {
                 return None;
             }
             Compound::Call(call) => trace.inline(call.decomposition()?, args),
@@ -37,6 +35,13 @@ pub(super) fn inline_and_unroll(graph: &Graph, options: &CompileOptions) -> Resu
         inline_and_unroll(&simplify(&graph)?, options)
     } else {
         stacks::vectorise_stacks(&graph)
+    }
+}
+
+fn has_kernel(call: &Call, options: &CompileOptions) -> bool {
+    match options.device {
+        DeviceInfo::Cpu => ShortFft::of(call).is_some(),
+        DeviceInfo::Gpu(_) => options.fusion && SmallBatch::of(call).is_some(),
     }
 }
 

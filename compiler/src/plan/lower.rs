@@ -54,14 +54,14 @@ pub(super) fn lower_program(
 
 /// Where the parameters of a graph are.
 #[derive(Default)]
-struct Arguments {
-    buffers: Vec<BufferId>,
+pub(super) struct Arguments {
+    pub buffers: Vec<BufferId>,
     /// Those that the graph may destroy.
-    owned: HashSet<BufferId>,
+    pub owned: HashSet<BufferId>,
 }
 
 /// Optimises, fuses and bufferises a program, or the body of a loop or a branch.
-fn lower(
+pub(super) fn lower(
     graph: &Graph,
     arguments: &Arguments,
     buffers: &mut BufferTable,
@@ -99,7 +99,7 @@ fn lower(
 }
 
 /// Lowers `body` so that it leaves its outputs in `destinations`.
-fn lower_into(
+pub(super) fn lower_into(
     body: &Graph,
     arguments: &Arguments,
     destinations: &[BufferId],

@@ -57,7 +57,7 @@ impl Summary {
                 if convolves { "conv" } else { "dot" }
             }
             FusionKind::Attention { .. } => "attention",
-            FusionKind::Fft => "fft",
+            FusionKind::Routine => "fft",
             FusionKind::Control => "control",
         };
         let arrays = fusion.parameters().chain(fusion.results());

@@ -117,8 +117,14 @@ fn check_stored(path: &Path, header: &safetensors::Header, leaf: &Leaf) -> Resul
     Ok(())
 }
 
-/// Writes a `.npy` file. As JAX does, it stores `bf16` as two bytes of no type.
+/// Writes a `.npy` file. As JAX does, it stores `bf16` as two bytes of no type. It refuses the types
+/// of 8-bit floats and narrower, which the format cannot tell apart.
 pub fn save_npy(path: impl AsRef<Path>, array: &Array) -> Result<()> {
+    let dtype = array.dtype()?;
+    if dtype.is_narrow() {
+        let why = format!("a .npy file cannot say that it holds {dtype}");
+        return Err(file::unwritable(path.as_ref(), why).with_fix("use `io::save`, or `astype`"));
+    }
     let array = array.node()?.literal()?;
     file::write_with(path.as_ref(), |file| npy::write(&array, file))
 }

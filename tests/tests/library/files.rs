@@ -16,9 +16,15 @@ fn every_type_comes_back_from_both_formats() {
     io::save(&all, &arrays).unwrap();
     let back = io::restore(&all, &tree::map(&arrays, Array::zeros_like)).unwrap();
     for (array, back) in tree::arrays(&arrays).iter().zip(tree::arrays(&back)) {
-        io::save_npy(&one, array).unwrap();
-        for back in [back, io::load_npy(&one).unwrap()] {
+        let assert_same = |back: Array| {
             assert_eq!(format!("{back:?} {back}"), format!("{array:?} {array}"));
+        };
+        assert_same(back);
+        if array.dtype().unwrap().is_narrow() {
+            assert_eq!(io::save_npy(&one, array).unwrap_err().code(), Code::FileUnwritable);
+        } else {
+            io::save_npy(&one, array).unwrap();
+            assert_same(io::load_npy(&one).unwrap());
         }
     }
 }

@@ -4,7 +4,9 @@ use super::{CPU, SIM};
 use minxla::DType::{self, C64, C128, F32, F64};
 use minxla::num_complex::Complex64;
 use minxla::{Array, Code, Device, fft, grad, jvp, linalg, tooling, vmap};
-use minxla_compiler::{Literal, Type};
+use minxla_compiler::plan::compile;
+use minxla_compiler::{GpuInfo, Literal, Type};
+use minxla_ptx::Target;
 use std::f64::consts::TAU;
 
 fn noise(dtype: DType, shape: &[usize], device: &Device) -> Array {
@@ -22,7 +24,7 @@ fn exact(x: &Array) -> Array {
 }
 
 fn adjoint(a: &Array) -> Array {
-    a.swapaxes(-1, -2).conj()
+    a.move_axis(-1, -2).conj()
 }
 
 /// Asserts that no element is off by more than `allowed`, as a share of the largest.
@@ -54,18 +56,21 @@ fn transforms_of_any_length_match_the_definition() {
     // With few signals the CPU has the GPU's products, and with more its own kernel.
     let runs = [(&CPU, C128, 9), (&CPU, C64, 17), (&CPU, C128, 1), (&SIM, C64, 2)];
     for length in [1, 2, 6, 14, 45, 64, 127, 131, 400, 4200] {
-        let roots = Vec::from_iter((0..length).map(|k| Complex64::cis(-TAU * k as f64 / length as f64)));
+        let roots =
+            Vec::from_iter((0..length).map(|k| Complex64::cis(-TAU * k as f64 / length as f64)));
         let definition = |x: &Array| {
             let frequency = |signal: &[Complex64], k: usize| -> Complex64 {
                 signal.iter().enumerate().map(|(j, x)| x * roots[j * k % length]).sum()
             };
             let signals = values(x);
-            let spectra = signals.chunks(length).flat_map(|it| (0..length).map(|k| frequency(it, k)));
+            let spectra =
+                signals.chunks(length).flat_map(|it| (0..length).map(|k| frequency(it, k)));
             Array::from_slice(x.shape().unwrap(), &Vec::from_iter(spectra)).to_device(&CPU)
         };
         for (device, dtype, count) in runs.into_iter().filter(|run| run.2 * length < 10_000) {
             let what = format!("{count} of {length} as {dtype} on {}", **device);
-            let allowed = 40.0 * dtype.epsilon() * if dtype == C128 { (length as f64).sqrt() } else { 1.0 };
+            let allowed =
+                40.0 * dtype.epsilon() * if dtype == C128 { (length as f64).sqrt() } else { 1.0 };
             let x = noise(dtype, &[count, length], device);
             assert_close(&fft::fft(&x), &definition(&x), allowed, &what);
             assert_close(&fft::ifft(&fft::fft(&x)), &x, allowed, &what);
@@ -92,7 +97,8 @@ fn transforms_of_several_axes_are_those_of_each() {
 fn assert_factors(a: &Array) {
     let shape = a.shape().unwrap();
     let &[.., rows, columns] = shape else { unreachable!() };
-    let allowed = (12.0 + 4.0 * (rows.max(columns) as f64).sqrt()) * a.dtype().unwrap().epsilon();
+    // Where rounding errors all go one way, as in a matrix of ones, LAPACK's too grow with the size.
+    let allowed = (12 + 2 * rows.max(columns)) as f64 * a.dtype().unwrap().epsilon();
     let what = |name: &str| format!("{name} of {a:?}");
     let scaled = |x: &Array, by: &Array| exact(x) * exact(by).expand_dims(-2);
 
@@ -118,13 +124,45 @@ fn assert_factors(a: &Array) {
 #[test]
 fn factorisations_are_backward_stable() {
     // These cross the edges of panels and of blocks, and have the batch on either side.
-    let shapes: [&[usize]; 9] =
-        [&[1, 1], &[0, 3], &[7, 7], &[2, 9, 4], &[3, 70], &[17, 5, 5], &[2, 33, 33], &[40, 35], &[150, 150]];
+    let shapes: [&[usize]; 9] = [
+        &[1, 1],
+        &[0, 3],
+        &[7, 7],
+        &[2, 9, 4],
+        &[3, 70],
+        &[17, 5, 5],
+        &[2, 33, 33],
+        &[40, 35],
+        &[150, 150],
+    ];
     for (shape, dtype) in shapes.into_iter().zip([F32, F64, C128, C64, F32, C64, F64, C128, F32]) {
         assert_factors(&noise(dtype, shape, &CPU));
     }
     assert_factors(&noise(C64, &[3, 3], &SIM));
     assert_factors(&noise(F32, &[16, 4, 4], &SIM));
+}
+
+#[test]
+fn a_batch_of_small_matrices_is_one_kernel_whose_last_slice_may_be_short() {
+    let launches = |x: &Array| {
+        let plan = compile(&tooling::graph_of(x).unwrap().0, Target(90)).unwrap();
+        assert!(plan.steps.iter().all(|step| step.launch().is_some()), "{plan}");
+        plan.steps.len()
+    };
+    let many = noise(F32, &[100_000, 8, 8], &CPU);
+    assert_eq!(launches(&linalg::qr(&many).0), 1);
+    assert_eq!(launches(&linalg::solve_triangular(&many, &many, true)), 1);
+    // The other takes the Hermitian part.
+    assert_eq!([linalg::cholesky(&many), linalg::eigh(&many).1].each_ref().map(launches), [2, 2]);
+
+    // With one multiprocessor, a block has several slices.
+    let small = GpuInfo { sm_count: 1, ..GpuInfo::new(Target(80)) };
+    let a = noise(F32, &[700, 3, 3], &tooling::simulator(small, true).unwrap());
+    let (q, r) = linalg::qr(&a);
+    assert_close(&exact(&q).matmul(&exact(&r)), &a, 1e-6, "qr");
+    assert_factors(&noise(C64, &[33, 2, 2], &SIM));
+    let halves = noise(DType::F16, &[37, 3, 3], &SIM);
+    assert_close(&linalg::det(&halves), &linalg::det(&exact(&halves)), 4e-3, "det");
 }
 
 #[test]
@@ -135,7 +173,13 @@ fn ill_conditioning_costs_no_stability() {
     };
     let wilkinson = |i: usize, j: usize| match i.abs_diff(j) {
         0 => (i % 21).abs_diff(10) as f64,
-        1 => if i.max(j) == 21 { 1e-9 } else { 1.0 },
+        1 => {
+            if i.max(j) == 21 {
+                1e-9
+            } else {
+                1.0
+            }
+        }
         _ => 0.0,
     };
     let hard = [
@@ -150,7 +194,9 @@ fn ill_conditioning_costs_no_stability() {
     ];
     for dtype in [F32, F64] {
         for elements in &hard {
-            assert_factors(&Array::from_slice([size, size], elements).astype(dtype).to_device(&CPU));
+            assert_factors(
+                &Array::from_slice([size, size], elements).astype(dtype).to_device(&CPU),
+            );
         }
     }
 }
@@ -171,11 +217,17 @@ fn solves_have_small_residuals() {
         let b = a.matmul(&x);
         assert_close(&exact(&a).matmul(&exact(&linalg::solve(&a, &b))), &b, allowed, "solve");
 
-        let positive = a.matmul(&adjoint(&a)) + identity(shape[shape.len() - 1]).astype(dtype).to_device(device);
+        let positive = a.matmul(&adjoint(&a))
+            + identity(shape[shape.len() - 1]).astype(dtype).to_device(device);
         let l = linalg::cholesky(&positive);
         assert_close(&exact(&l).matmul(&adjoint(&exact(&l))), &positive, allowed, "cholesky");
         let upper = adjoint(&l);
-        assert_close(&upper.matmul(&linalg::solve_triangular(&upper, &b, false)), &b, allowed, "upper");
+        assert_close(
+            &upper.matmul(&linalg::solve_triangular(&upper, &b, false)),
+            &b,
+            allowed,
+            "upper",
+        );
     }
 }
 
@@ -188,8 +240,13 @@ fn singular_and_wrong_arguments_give_nan_or_an_error() {
     assert_eq!(linalg::det(&matrix([0.0, 2.0, 3.0, 0.0])).item::<f32>().unwrap(), -6.0);
     assert_eq!(linalg::matrix_rank(&singular).item::<i32>().unwrap(), 1);
     assert_close(&linalg::pinv(&singular), &(&singular / 25.0), 1e-6, "pinv");
-    assert_eq!(linalg::eigvalsh(&matrix([3.0, 0.0, 0.0, 0.0])).to_vec::<f32>().unwrap(), [0.0, 3.0]);
-    assert!(linalg::svdvals(&matrix([f32::NAN, 0.0, 0.0, 1.0])).to_vec::<f32>().unwrap()[0].is_nan());
+    assert_eq!(
+        linalg::eigvalsh(&matrix([3.0, 0.0, 0.0, 0.0])).to_vec::<f32>().unwrap(),
+        [0.0, 3.0]
+    );
+    assert!(
+        linalg::svdvals(&matrix([f32::NAN, 0.0, 0.0, 1.0])).to_vec::<f32>().unwrap()[0].is_nan()
+    );
 
     let tall = noise(F32, &[3, 2], &CPU);
     let mistakes = [
@@ -202,7 +259,10 @@ fn singular_and_wrong_arguments_give_nan_or_an_error() {
     ];
     for (array, expected) in mistakes {
         let error = array.shape().unwrap_err();
-        assert!(error.code() == Code::InvalidOperation && error.message().contains(expected), "{error}");
+        assert!(
+            error.code() == Code::InvalidOperation && error.message().contains(expected),
+            "{error}"
+        );
     }
 }
 
@@ -238,7 +298,8 @@ fn derivatives_match_finite_differences() {
             let what = format!("{name} of {a:?}");
             let step = 1e-6;
             let tangent = jvp(f, &a, &direction).1;
-            let difference = (f(&(&a + &direction * step)) - f(&(&a - &direction * step))) / (2.0 * step);
+            let difference =
+                (f(&(&a + &direction * step)) - f(&(&a - &direction * step))) / (2.0 * step);
             assert_close(&tangent, &difference, 1e-6, &what);
 
             let weights = noise(tangent.dtype().unwrap(), tangent.shape().unwrap(), &CPU);

@@ -14,7 +14,8 @@ fn narrow_types() -> impl Iterator<Item = DType> {
 #[track_caller]
 fn assert_matches_reference(graph: &Graph, inputs: &[Literal]) {
     let expected = reference::evaluate(graph, inputs).unwrap();
-    let printed = minxla_compiler::stablehlo::read("printed", graph.to_string(), Precision::Full).unwrap();
+    let printed =
+        minxla_compiler::stablehlo::read("printed", graph.to_string(), Precision::Full).unwrap();
     for (device, graph) in [(&CPU, &printed), (&SIM, graph)] {
         let results = tooling::run(device, graph, inputs).unwrap();
         for (number, (got, want)) in results.iter().zip(&expected).enumerate() {
@@ -29,7 +30,8 @@ fn assert_matches_reference(graph: &Graph, inputs: &[Literal]) {
 #[test]
 fn narrow_floats_have_the_codes_of_their_standards() {
     use DType::*;
-    let codes = |dtype| [0.0, 1.5, 6.0, -1.0, f64::INFINITY].map(|x| Scalar::from_f64(dtype, x).bits());
+    let codes =
+        |dtype| [0.0, 1.5, 6.0, -1.0, f64::INFINITY].map(|x| Scalar::from_f64(dtype, x).bits());
     assert_eq!(codes(F8E4M3Fn), [0, 0x3c, 0x4c, 0xb8, 0x7f]);
     assert_eq!(codes(F8E5M2), [0, 0x3e, 0x46, 0xbc, 0x7c]);
     assert_eq!(codes(F8E4M3Fnuz), [0, 0x44, 0x54, 0xc0, 0x80]);
@@ -43,7 +45,8 @@ fn every_code_and_every_tie_converts_exactly() {
     for dtype in narrow_types() {
         let codes = Literal::from_fn(Type::new(dtype, [256]), |code| code as u64);
         let values = Vec::from_iter(codes.scalars().map(Scalar::to_f64));
-        let mut hard = vec![f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 1e30, 1e-30, 464.0, 61440.0];
+        let mut hard =
+            vec![f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 1e30, 1e-30, 464.0, 61440.0];
         for pair in values.windows(2).filter(|pair| pair.iter().all(|it| it.is_finite())) {
             let tie = pair[0].midpoint(pair[1]);
             let nudges = [0.0, 1e-7, -1e-7, 1e-15, -1e-15];
@@ -68,15 +71,24 @@ fn narrow_arithmetic_rounds_or_wraps_after_each_operation() {
     for dtype in [DType::I4, DType::U4, DType::I2, DType::F8E4M3Fn, DType::F4E2M1Fn] {
         let spread = if dtype == DType::F8E4M3Fn { 13 } else { 1 };
         let ty = Type::new(dtype, [16, 16]);
-        let inputs = [16, 1].map(|step| Literal::from_fn(ty.clone(), |at| (at / step % 16 * spread) as u64));
+        let inputs =
+            [16, 1].map(|step| Literal::from_fn(ty.clone(), |at| (at / step % 16 * spread) as u64));
         let graph = Trace::build([&ty, &ty], |_, x| {
             use {Binary::*, Unary::*};
-            let binary = [Add, Sub, Mul, Max, Xor, ShiftLeft, ShiftRightLogical, ShiftRightArithmetic];
-            let unary = [Neg, Abs, Not, CountOnes, LeadingZeros].into_iter().filter(|op| op.takes(dtype));
+            let binary =
+                [Add, Sub, Mul, Max, Xor, ShiftLeft, ShiftRightLogical, ShiftRightArithmetic];
+            let unary =
+                [Neg, Abs, Not, CountOnes, LeadingZeros].into_iter().filter(|op| op.takes(dtype));
             let mut results = Vec::from_iter(unary.map(|op| x[1].apply(op)));
-            results.extend(binary.into_iter().filter(|op| op.takes(dtype)).map(|op| x[0].with(op, x[1])));
+            results.extend(
+                binary.into_iter().filter(|op| op.takes(dtype)).map(|op| x[0].with(op, x[1])),
+            );
             results.extend(dtype.is_integer().then(|| x[0] / x[1]));
-            results.extend([x[0].is(Relation::Lt, x[1]), x[1].reduce(Min, &[1]), x[0].transpose(&[1, 0])]);
+            results.extend([
+                x[0].is(Relation::Lt, x[1]),
+                x[1].reduce(Min, &[1]),
+                x[0].transpose(&[1, 0]),
+            ]);
             results
         });
         assert_matches_reference(&graph.unwrap(), &inputs);
@@ -117,7 +129,10 @@ fn complex_functions_match_the_hosts() {
             let results = function(&z).astype(DType::C128).to_vec::<Complex64>().unwrap();
             for (got, &point) in results.into_iter().zip(&points) {
                 let error = (got / expected(point) - 1.0).norm();
-                assert!(error < allowed, "function {number} of {point} as {dtype} is off by {error}");
+                assert!(
+                    error < allowed,
+                    "function {number} of {point} as {dtype} is off by {error}"
+                );
             }
         }
     }
@@ -146,11 +161,18 @@ fn complex_arrays_go_through_products_sorts_loops_and_derivatives() {
         assert_eq!(read(z.matmul(&z)), [4.0 + i, 6.0 + 2.0 * i, 8.0 + 6.0 * i, -8.0 - 3.0 * i]);
         assert_eq!(read(z.reshape([4]).sort(0)), [3.0 * i, 1.0 - i, 2.0 - i, 2.0 + i]);
         assert_eq!(read(vmap(|row: &Array| row.prod([0]))(&z)), [3.0 - i, 3.0 + 6.0 * i]);
-        let (product, _) = minxla::scan(|acc: &Array, x: &Array| (acc * x, ()), &Array::from(1.0 + 0.0 * i), &z.reshape([4]));
+        let (product, _) = minxla::scan(
+            |acc: &Array, x: &Array| (acc * x, ()),
+            &Array::from(1.0 + 0.0 * i),
+            &z.reshape([4]),
+        );
         assert_eq!(read(product), [15.0 + 15.0 * i]);
 
         // As in JAX, the gradient of a real function is the conjugate of its steepest direction.
-        assert_eq!(read(grad(|z: &Array| (z * z.conj()).real().sum_all())(&z)), read(z.conj() * 2.0));
+        assert_eq!(
+            read(grad(|z: &Array| (z * z.conj()).real().sum_all())(&z)),
+            read(z.conj() * 2.0)
+        );
         assert_eq!(read(jvp(|z: &Array| z * z, &z, &z.conj()).1), read(&z * z.conj() * 2.0));
 
         let text = stablehlo::export(|x: &Array| (x * &z).imag(), &z).unwrap();

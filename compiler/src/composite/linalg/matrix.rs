@@ -42,6 +42,7 @@ impl Batch {
         (batch, matrix)
     }
 
+    /// Another array with the same batch. A vector becomes a column.
     pub fn matrix<'t>(&self, array: Term<'t>) -> Matrix<'t> {
         let own = array.ty().shape.split_off(self.shape.len());
         let columns = own.get(1).copied().unwrap_or(1);
@@ -49,11 +50,6 @@ impl Batch {
         let laid_out =
             if self.is_inner { outer.transpose(&[INNER, ROWS, COLUMNS, OUTER]) } else { outer };
         Matrix(laid_out.convert(array.dtype().accumulator()))
-    }
-
-    /// A batch of vectors, as columns.
-    pub fn vector<'t>(&self, array: Term<'t>) -> Matrix<'t> {
-        self.matrix(array)
     }
 
     pub fn matrices<'t>(&self, matrix: Matrix<'t>) -> Term<'t> {

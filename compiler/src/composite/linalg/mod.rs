@@ -6,7 +6,7 @@
 //! "Recursive Blocked Algorithms and Hybrid Data Structures for Dense Matrix Library Software" (2004).
 //!
 //! Every loop has a fixed trip count, so no input can make one hang, and a GPU never waits for the
-//! host. These are the algorithms: to have a derivative as well, [call](super::call) the routine.
+//! host. [`Routine`](crate::ops::Routine) says what each function returns.
 
 mod cholesky;
 mod eigh;
@@ -82,24 +82,20 @@ pub(super) fn svd(a: Term, is_complete: bool) -> [Term; 3] {
     [batch.matrices(left), batch.vectors(values), batch.matrices(right.adjoint())]
 }
 
-/// LAPACK's `geqrf`: `R` with the reflectors of `Q` below its diagonal, and their scalar factors.
-pub(crate) fn householder_qr(a: Term) -> [Term; 2] {
+pub(super) fn geqrf(a: Term) -> [Term; 2] {
     let (batch, a) = Batch::of(a);
     let (Reflectors { vectors, taus }, r) = householder::factor(a);
     let padded = |part| Matrix::padded(part, a.rows(), a.columns());
     [batch.matrices(a.below_diagonal().select(padded(vectors), padded(r))), batch.vectors(taus)]
 }
 
-/// LAPACK's `orgqr`: the first columns of the `Q` that [`householder_qr`] has packed.
-pub(crate) fn householder_product<'t>(packed: Term<'t>, taus: Term<'t>) -> Term<'t> {
+pub(super) fn orgqr<'t>(packed: Term<'t>, taus: Term<'t>) -> Term<'t> {
     let (batch, a) = Batch::of(packed);
-    let reflectors = Reflectors::unpack(a, batch.vector(taus));
+    let reflectors = Reflectors::unpack(a, batch.matrix(taus));
     batch.matrices(reflectors.times(a.identity(a.rows(), a.columns())))
 }
 
-/// LAPACK's `sytrd` for the lower triangle: the packed matrix, the diagonal, the subdiagonal and the
-/// reflectors' scalar factors.
-pub(crate) fn tridiagonalise(a: Term) -> [Term; 4] {
+pub(super) fn sytrd(a: Term) -> [Term; 4] {
     let (batch, a) = Batch::of(a);
     let reduction = eigh::Tridiagonalisation::of(a);
     let subdiagonal = reduction.subdiagonal.top(a.rows().saturating_sub(1));
@@ -108,16 +104,9 @@ pub(crate) fn tridiagonalise(a: Term) -> [Term; 4] {
     [batch.matrices(reduction.packed(a)), diagonal, subdiagonal, taus]
 }
 
-/// LAPACK's `gtsv`: the solution for the matrix that has these `diagonals`, from the lowest up. The
-/// first of the lowest and the last of the highest are not read. If it `perturbs`, a pivot that is
-/// nearly zero is made larger, as inverse iteration wants.
-pub(crate) fn tridiagonal_solve<'t>(
-    diagonals: [Term<'t>; 3],
-    b: Term<'t>,
-    perturbs: bool,
-) -> Term<'t> {
+pub(super) fn gtsv<'t>(b: Term<'t>, diagonals: [Term<'t>; 3], perturbs: bool) -> Term<'t> {
     let (batch, b) = Batch::of(b);
-    batch.matrices(tridiagonal::solve(diagonals.map(|it| batch.vector(it)), b, perturbs))
+    batch.matrices(tridiagonal::solve(diagonals.map(|it| batch.matrix(it)), b, perturbs))
 }
 
 /// The order that this many `rows` are in, once each in turn has been swapped with its pivot.

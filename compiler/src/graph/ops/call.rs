@@ -36,6 +36,8 @@ pub enum Call {
     Routine {
         /// Which, so that it is differentiated as a whole.
         routine: Routine,
+        /// The types that it was made for. Once it is legalised, its arguments have only their bytes.
+        operands: Vec<Type>,
         /// The algorithm.
         decomposition: Region,
     },

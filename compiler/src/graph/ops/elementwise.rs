@@ -221,6 +221,12 @@ impl Rules for Elementwise {
             Self::Unary(op) => match op {
                 Neg => -t,
                 Abs if x.dtype().is_complex() => (t * x.apply(Sign).conj()).real(),
+                // Only a change of the angle moves it.
+                Sign if x.dtype().is_complex() => {
+                    let size = x.abs().equals(0.0).select(x.abs().like(1.0), x.abs());
+                    let turn = (t * y.conj()).imaginary() / size;
+                    size.like(0.0).plus_i(turn) * y
+                }
                 Abs => x.is(Relation::Ge, x.like(0.0)).select(t, -t),
                 Sqrt => t * (y.like(0.5) / y),
                 Rsqrt => t * (y / x * -0.5),

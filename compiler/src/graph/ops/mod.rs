@@ -30,7 +30,7 @@ pub use gather::Gather;
 pub(crate) use loops::trip_count;
 pub use movement::{Movement, Padding, Span};
 pub use reduce::{Pool, Reduce};
-pub use routine::{FftKind, Routine, Triangle};
+pub use routine::{FftKind, Lapack, Routine, Triangle};
 pub use scatter::Scatter;
 pub use slices::Slices;
 pub use window::{Cumulation, Window};

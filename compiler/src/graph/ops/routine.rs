@@ -30,6 +30,26 @@ pub enum Routine {
         /// Whether `U` and `V` are square.
         is_complete: bool,
     },
+    /// A part of a factorisation, in the form that LAPACK gives it.
+    Lapack(Lapack),
+}
+
+/// The routines that JAX asks for under LAPACK's names. Each is differentiated as it is computed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Lapack {
+    /// `R` with the reflectors of `Q` below its diagonal, and their scalar factors.
+    Geqrf,
+    /// From those two, the first columns of `Q`.
+    Orgqr,
+    /// The reduction of the lower triangle to tridiagonal form: the matrix with the reflectors in it, the
+    /// diagonal, the subdiagonal and the scalar factors.
+    Sytrd,
+    /// From right-hand sides and three diagonals, lowest first, the solutions. The first of the lowest
+    /// and the last of the highest are not read.
+    Gtsv {
+        /// Whether a pivot that is nearly zero is made larger, as inverse iteration wants.
+        perturbs: bool,
+    },
 }
 
 /// Which Fourier transform. An inverse divides by the number of elements.
@@ -79,12 +99,20 @@ impl Routine {
             Self::Qr { .. } => "qr",
             Self::Eigh => "eigh",
             Self::Svd { .. } => "svd",
+            Self::Lapack(Lapack::Geqrf) => "geqrf",
+            Self::Lapack(Lapack::Orgqr) => "orgqr",
+            Self::Lapack(Lapack::Sytrd) => "sytrd",
+            Self::Lapack(Lapack::Gtsv { .. }) => "gtsv",
         }
     }
 
     /// Says why it cannot take `args`, if it cannot.
     pub(crate) fn check(&self, args: &[Type]) -> Result<(), String> {
-        let count = if matches!(self, Self::TriangularSolve(_)) { 2 } else { 1 };
+        let count = match self {
+            Self::TriangularSolve(_) | Self::Lapack(Lapack::Orgqr) => 2,
+            Self::Lapack(Lapack::Gtsv { .. }) => 4,
+            _ => 1,
+        };
         require!(args.len() == count, "it takes {count} arguments");
         let a = &args[0];
         if let Self::Fft(kind, lengths) = self {
@@ -95,12 +123,20 @@ impl Routine {
             return Err("it needs a matrix".into());
         };
         require!(rows.max(columns) <= 1 << 29, "a matrix can have at most 2^29 rows and columns");
-        if matches!(self, Self::Cholesky | Self::TriangularSolve(_) | Self::Eigh) {
+        if matches!(
+            self,
+            Self::Cholesky | Self::TriangularSolve(_) | Self::Eigh | Self::Lapack(Lapack::Sytrd)
+        ) {
             require!(rows == columns, "the matrix is not square");
         }
-        if let [_, b] = args {
-            let fits = b.rank() == a.rank() && b.shape.starts_with(&[batch, &[rows]].concat());
-            require!(fits && b.dtype == a.dtype, "the right-hand side does not match the matrix");
+        for other in &args[1..] {
+            let fits = match (self, other.shape.strip_prefix(batch).unwrap_or_default()) {
+                (Self::TriangularSolve(_), &[size, _])
+                | (Self::Lapack(Lapack::Gtsv { .. }), &[size]) => size == rows,
+                (Self::Lapack(Lapack::Orgqr), &[reflectors]) => reflectors <= rows.min(columns),
+                _ => false,
+            };
+            require!(fits && other.dtype == a.dtype, "{other} does not match the matrix");
         }
         Ok(())
     }

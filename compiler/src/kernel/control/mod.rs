@@ -9,15 +9,18 @@
 //! | [`task`] | One fusion on one block, and what that costs |
 //! | [`layout`] | Where each array is. Small ones that the kernel writes are in shared memory |
 //! | [`writer`] | The loops, branches and barriers around the tasks |
+//! | [`slices`] | The same for each slice of a batch, on many blocks |
 //! | [`suspension`] | How a long loop stops, and goes on in the next launch |
 //!
 //! Work is counted in the instructions of one thread.
 
 mod layout;
+mod slices;
 mod suspension;
 mod task;
 mod writer;
 
+pub(crate) use slices::{SlicedOperand, Slicing};
 pub(crate) use suspension::STATUS_AT_START;
 pub(crate) use task::TaskCode;
 
@@ -45,6 +48,8 @@ pub(crate) struct ControlKernel {
     pub operands: usize,
     /// The operand that is its [status](suspension), if it [may stop early](ControlStep::launches).
     pub status: Option<usize>,
+    /// How it is repeated over a batch, if it is. It then has no status.
+    pub slicing: Option<Slicing>,
 }
 
 /// A step of a plan, within a kernel.
@@ -151,19 +156,25 @@ impl ControlStep {
 }
 
 impl ControlKernel {
+    fn blocks(&self, gpu: GpuInfo) -> usize {
+        self.slicing.as_ref().map_or(1, |slicing| slicing.blocks(gpu))
+    }
+
     pub fn generate(&self, suffix: &str, gpu: GpuInfo) -> EmittedKernel {
         debug_assert_eq!(self.status.is_some(), self.root.launches() > 1);
         let layout = Layout::new(self);
+        let blocks = self.blocks(gpu);
         let name = format!("control_{suffix}");
         let parameters = self.operands + usize::from(layout.workspace_bytes > 0);
-        let mut builder = super::launch_group::begin_kernel(&name, parameters, 1, gpu);
+        let mut builder = super::launch_group::begin_kernel(&name, parameters, blocks, gpu);
         builder.allow_overwriting();
         builder.favour_registers();
 
         let writer = Writer { kernel: self, layout: &layout, gpu };
-        match self.status {
-            Some(status) => suspension::emit(&mut builder, &writer, status),
-            None => {
+        match (self.status, &self.slicing) {
+            (Some(status), _) => suspension::emit(&mut builder, &writer, status),
+            (None, Some(slicing)) => slicing.emit(&mut builder, &writer),
+            (None, None) => {
                 writer.load_state(&mut builder);
                 writer.step(&mut builder, &self.root);
                 writer.store_state(&mut builder);
@@ -174,8 +185,12 @@ impl ControlKernel {
         EmittedKernel {
             name,
             ptx: builder.finish(threads).to_string(),
-            geometry: Geometry::new([1; 3], [threads, 1, 1], layout.shared.end as u32),
-            workspace_bytes: layout.workspace_bytes,
+            geometry: Geometry::new(
+                [blocks as u32, 1, 1],
+                [threads, 1, 1],
+                layout.shared.end as u32,
+            ),
+            workspace_bytes: blocks * layout.workspace_bytes,
             tensor_maps: Vec::new(),
             probe: None,
         }

@@ -57,9 +57,21 @@ impl Writer<'_> {
         let (base, offset) = match home {
             Home::Operand(position) => return b.pointer(position),
             Home::Shared(offset) => (b.shared(), offset),
-            Home::Workspace(offset) => (b.pointer(self.kernel.operands), offset),
+            Home::Workspace(offset) => (self.workspace(b), offset),
         };
         b.add(base, Value::int(base.ty(), offset as i64))
+    }
+
+    /// Where this block's workspace starts.
+    fn workspace(&self, b: &mut Builder) -> Value {
+        let mut start = b.pointer(self.kernel.operands);
+        if let blocks @ 2.. = self.kernel.blocks(self.gpu) {
+            Emitter::run(b, self.gpu, |e| {
+                let offset = e.block_index(blocks) * self.layout.workspace_bytes;
+                start = e.address(start, &offset, 1).base;
+            });
+        }
+        start
     }
 
     /// Loads the scalar at `home`, as it is now.

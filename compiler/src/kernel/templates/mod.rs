@@ -135,7 +135,7 @@ pub(super) fn instantiate<'g>(
             Box::new(AttentionTemplate::new(view, config, gpu))
         }
         FusionKind::Control => unreachable!("control flow is lowered to steps of the plan"),
-        FusionKind::Fft => unreachable!("a GPU gets the decomposition"),
+        FusionKind::Routine => unreachable!("it has become a control kernel, or its decomposition"),
     };
     vec![template]
 }

@@ -7,8 +7,8 @@ use super::Rule;
 use super::site::{Lowered, Site, invalid, unsupported};
 use crate::composite;
 use crate::composite::linalg::{self, adjoint, transposed};
-use crate::ops::{Binary, FftKind, Movement, Relation, Routine, Triangle};
-use crate::{DType, Term, Type};
+use crate::ops::{Binary, FftKind, Lapack, Movement, Relation, Routine, Triangle};
+use crate::{DType, Term};
 
 /// The rule for a custom call to `target`.
 pub(super) fn library_rule(target: &str) -> Option<Rule> {
@@ -21,8 +21,10 @@ pub(super) fn library_rule(target: &str) -> Option<Rule> {
         "getrf" => getrf,
         "LuDecomposition" => |site| call(Routine::Lu, site.args),
         "cu_lu_pivots_to_permutation" => pivots_to_permutation,
-        "geqrf" | "Qr" => geqrf,
-        "orgqr" | "ungqr" | "ProductOfElementaryHouseholderReflectors" => orgqr,
+        "geqrf" | "Qr" => |site| call(Routine::Lapack(Lapack::Geqrf), site.args),
+        "orgqr" | "ungqr" | "ProductOfElementaryHouseholderReflectors" => {
+            |site| call(Routine::Lapack(Lapack::Orgqr), site.args)
+        }
         "syevd" | "heevd" => syevd,
         "sytrd" | "hetrd" => sytrd,
         "gesdd" | "gesvd" => |site| gesvd(site, false),
@@ -37,11 +39,6 @@ pub(super) fn library_rule(target: &str) -> Option<Rule> {
 
 fn call<'t>(routine: Routine, args: &[Term<'t>]) -> Lowered<Vec<Term<'t>>> {
     composite::call(routine, args).or_else(invalid)
-}
-
-/// Checks that `a` is a batch of matrices, such as `routine` takes.
-fn check_like(routine: Routine, a: Term) -> Lowered<()> {
-    routine.check(&[a.ty()]).or_else(invalid)
 }
 
 /// `results`, and a status of success if the operation has room for one.
@@ -151,25 +148,6 @@ fn pivots_to_permutation<'t>(site: &Site<'_, 't>) -> Lowered<Vec<Term<'t>>> {
     }
 }
 
-fn geqrf<'t>(site: &Site<'_, 't>) -> Lowered<Vec<Term<'t>>> {
-    let [a] = site.exactly()?;
-    check_like(Routine::Lu, a)?;
-    Ok(linalg::householder_qr(a).to_vec())
-}
-
-fn orgqr<'t>(site: &Site<'_, 't>) -> Lowered<Vec<Term<'t>>> {
-    let [a, taus] = site.exactly()?;
-    check_like(Routine::Lu, a)?;
-    match (&a.ty().shape[..], &taus.ty().shape[..]) {
-        ([batch @ .., rows, columns], [own @ .., count])
-            if own == batch && count <= columns.min(rows) && taus.dtype() == a.dtype() =>
-        {
-            Ok(vec![linalg::householder_product(a, taus)])
-        }
-        _ => invalid("the factors do not match the reflectors"),
-    }
-}
-
 fn syevd<'t>(site: &Site<'_, 't>) -> Lowered<Vec<Term<'t>>> {
     let [a] = site.exactly()?;
     let results = call(Routine::Eigh, &[if reads_lower(site) { a } else { adjoint(a) }])?;
@@ -178,9 +156,8 @@ fn syevd<'t>(site: &Site<'_, 't>) -> Lowered<Vec<Term<'t>>> {
 
 fn sytrd<'t>(site: &Site<'_, 't>) -> Lowered<Vec<Term<'t>>> {
     let [a] = site.exactly()?;
-    check_like(Routine::Eigh, a)?;
     // The upper triangle is reduced from the last column, which is the same with every axis reversed.
-    let batch_rank = a.ty().rank() - 2;
+    let batch_rank = a.ty().rank().saturating_sub(2);
     let oriented = |x: Term<'t>| {
         if reads_lower(site) {
             x
@@ -188,7 +165,8 @@ fn sytrd<'t>(site: &Site<'_, 't>) -> Lowered<Vec<Term<'t>>> {
             x.apply(Movement::Reverse((batch_rank..x.ty().rank()).collect()))
         }
     };
-    Ok(with_status(site, linalg::tridiagonalise(oriented(a)).map(oriented).to_vec()))
+    let results = call(Routine::Lapack(Lapack::Sytrd), &[oriented(a)])?;
+    Ok(with_status(site, results.into_iter().map(oriented).collect()))
 }
 
 /// The results are the matrix, the values, `U`, and `Vᴴ`, or `V` if it `returns_v`.
@@ -214,12 +192,7 @@ fn gesvd<'t>(site: &Site<'_, 't>, returns_v: bool) -> Lowered<Vec<Term<'t>>> {
 /// LAPACK's also returns what it has left of the diagonals, which JAX does not use.
 fn gtsv<'t>(site: &Site<'_, 't>, perturbs: bool) -> Lowered<Vec<Term<'t>>> {
     let [lower, diagonal, upper, b] = site.exactly()?;
-    check_like(Routine::Lu, b)?;
-    let vector = Type::new(b.dtype(), &b.ty().shape[..b.ty().rank() - 1]);
-    if [lower, diagonal, upper].iter().any(|it| it.ty() != vector) {
-        return invalid("the diagonals do not match the right-hand side");
-    }
-    let x = linalg::tridiagonal_solve([lower, diagonal, upper], b, perturbs);
+    let x = call(Routine::Lapack(Lapack::Gtsv { perturbs }), &[b, lower, diagonal, upper])?[0];
     match site.operation.types.len() {
         1 => Ok(vec![x]),
         5 => Ok(with_status(site, vec![lower, diagonal, upper, x])),

@@ -48,6 +48,8 @@ pub(super) fn rule(name: &str) -> Option<Rule> {
         | "@LayoutConstraint"
         | "@annotate_device_placement"
         | "@xla.sdy.FuncResultSharding" => Many(|it| Ok(it.args.to_vec())),
+        // It has no result, and only keeps XLA from dropping work that nothing uses.
+        "@dce_sink" => Many(|_| Ok(Vec::new())),
         "sdy.manual_computation" => Many(collectives::manual_computation),
         host::CALLBACK => Many(host::callback),
         host::SEED => Many(|it| host::call(it, HostFunction::Seed)),

@@ -11,11 +11,13 @@
 //! | Known to fit a few launches | Launches it that often, and does not wait |
 //! | Longer, or unknown | Reads its status after each launch, and so can give it up |
 
+mod batches;
+
 use super::buffers::{BufferId, BufferTable, Job, JobStep, Work, WorkStep};
 use super::schedule::share_launches;
 use super::step::Step;
 use crate::analysis::contraction::multiply_adds;
-use crate::fusion::{FusedComputation, MAX_OPERANDS};
+use crate::fusion::{FusedComputation, FusionKind, MAX_OPERANDS};
 use crate::kernel::{ArrayRole, ControlArray, ControlKernel, ControlStep, STATUS_AT_START};
 use crate::kernel::{Task, TaskCode};
 use crate::{DType, GpuInfo, Scalar, Source, Trace, Type};
@@ -58,13 +60,9 @@ pub(super) fn fuse_control(
     buffers: &mut BufferTable,
     gpu: GpuInfo,
 ) -> Result<Vec<WorkStep<Job>>> {
-    let mut use_counts = HashMap::new();
-    for step in &steps {
-        for usage in usages(step, buffers) {
-            *use_counts.entry(usage.operand.buffer).or_default() += 1;
-        }
-    }
-    Fuser { buffers, gpu, use_counts, codes: HashMap::new() }.steps(steps)
+    let mut fuser = Fuser { buffers, gpu, use_counts: HashMap::new(), codes: HashMap::new() };
+    fuser.count_uses(&steps);
+    fuser.steps(steps)
 }
 
 /// One mention of a buffer in a step.
@@ -112,6 +110,12 @@ struct Fuser<'a> {
 }
 
 impl Fuser<'_> {
+    fn count_uses(&mut self, steps: &[JobStep]) {
+        for usage in steps.iter().flat_map(|step| usages(step, self.buffers)) {
+            *self.use_counts.entry(usage.operand.buffer).or_default() += 1;
+        }
+    }
+
     fn steps(&mut self, steps: Vec<JobStep>) -> Result<Vec<WorkStep<Job>>> {
         let mut fused = Vec::new();
         for step in steps {
@@ -120,6 +124,12 @@ impl Fuser<'_> {
                 && let Some(job) = self.as_one_kernel(&step)?
             {
                 fused.extend(self.launches(job)?);
+                continue;
+            }
+            if let Some(job) =
+                step.launch().filter(|job| matches!(job.fusion.kind(), FusionKind::Routine))
+            {
+                fused.extend(self.small_batch(job)?);
                 continue;
             }
             fused.push(match step {
@@ -138,31 +148,35 @@ impl Fuser<'_> {
         Ok(fused)
     }
 
-    /// The kernel for a loop or a branch, if it can have one and gains by that.
-    fn as_one_kernel(&mut self, step: &JobStep) -> Result<Option<ControlJob>> {
-        let mut total_multiply_adds = 0usize;
+    /// `step` as the work of one block, with its arrays, if one block can do it.
+    fn on_one_block(&mut self, step: &JobStep) -> Result<Option<(ControlStep, ArrayTable)>> {
         for Job { fusion, .. } in step.preorder().into_iter().filter_map(Step::launch) {
             let code = self.codes.entry(fusion.clone());
             if code.or_insert_with(|| TaskCode::new(fusion, self.gpu)).is_none() {
                 let ty = &fusion[fusion.outputs[0]].ty;
                 return refusal(format_args!("one block cannot compute a {ty} within it"));
             }
-            total_multiply_adds = total_multiply_adds.saturating_add(multiply_adds(fusion));
         }
 
-        let mut arrays = ArrayTable::new(step, self.buffers, &self.use_counts);
+        let arrays = ArrayTable::new(step, self.buffers, &self.use_counts);
         let scheduled =
             Step::map_basic_blocks(vec![step.clone()], &BufferId::clone, &mut |jobs| {
                 Ok(share_launches(&jobs, self.buffers, self.gpu))
             })?;
         let root = self.control_step(&scheduled[0], &arrays);
+        if root.instructions() > MAX_INSTRUCTIONS {
+            return refusal(format_args!("it has {} instructions", root.instructions()));
+        }
+        Ok(Some((root, arrays)))
+    }
+
+    /// The kernel for a loop or a branch, if it can have one and gains by that.
+    fn as_one_kernel(&mut self, step: &JobStep) -> Result<Option<ControlJob>> {
+        let Some((root, mut arrays)) = self.on_one_block(step)? else { return Ok(None) };
         let times = Times::of(&root);
         if times.on_one_block > times.launched {
             let ratio = times.on_one_block / times.launched;
             return refusal(format_args!("one block would take {ratio:.1} times as long"));
-        }
-        if root.instructions() > MAX_INSTRUCTIONS {
-            return refusal(format_args!("it has {} instructions", root.instructions()));
         }
 
         let mut status = None;
@@ -176,10 +190,13 @@ impl Fuser<'_> {
         if operands > MAX_OPERANDS {
             return refusal(format_args!("it has {operands} operands"));
         }
-        let kernel = ControlKernel { root, arrays: arrays.describe(), operands, status };
+        let kernel =
+            ControlKernel { root, arrays: arrays.describe(), operands, status, slicing: None };
         let ArrayTable { inputs, outputs, .. } = arrays;
-        let jobs = step.preorder().into_iter().filter_map(Step::launch);
-        let main_job = jobs.max_by_key(|job| multiply_adds(&job.fusion));
+        let jobs = Vec::from_iter(step.preorder().into_iter().filter_map(Step::launch));
+        let total_multiply_adds =
+            jobs.iter().map(|job| multiply_adds(&job.fusion)).fold(0, usize::saturating_add);
+        let main_job = jobs.iter().max_by_key(|job| multiply_adds(&job.fusion));
         let source = main_job.map_or(Source::UNKNOWN, |job| job.source.clone());
         Ok(Some(ControlJob { kernel, inputs, outputs, multiply_adds: total_multiply_adds, source }))
     }
@@ -226,7 +243,7 @@ impl Fuser<'_> {
     }
 }
 
-fn refusal(reason: std::fmt::Arguments) -> Result<Option<ControlJob>> {
+fn refusal<T>(reason: std::fmt::Arguments) -> Result<Option<T>> {
     log::debug!("a loop or a branch is not one kernel, since {reason}");
     Ok(None)
 }
