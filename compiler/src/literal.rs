@@ -108,10 +108,9 @@ impl Scalar {
     pub fn convert(self, dtype: DType) -> Self {
         match self.dtype {
             same if same == dtype => self,
-            _ if dtype.is_complex() => Self::from_parts(match self.dtype.is_complex() {
-                true => self.parts().map(|part| part.convert(dtype.real())),
-                false => [self.convert(dtype.real()), Self::from_bits(dtype.real(), 0)],
-            }),
+            complex if complex.is_complex() && dtype.is_complex() => {
+                Self::from_parts(self.parts().map(|part| part.convert(dtype.real())))
+            }
             complex if complex.is_complex() && dtype == DType::Bool => {
                 Self::from_bits(dtype, self.parts().iter().any(|it| it.to_f64() != 0.0).into())
             }

@@ -9,10 +9,19 @@ use std::sync::Mutex;
 /// Takes the message of a failure, and its length.
 type Report = unsafe extern "C" fn(*mut c_void, *const u8, usize);
 
-/// Calls the function of this number with the addresses of its arguments and of its results. It returns
-/// whether that succeeded. If not, it may have given the last two a message.
-type Handler =
-    unsafe extern "C" fn(u64, *const *const u8, *const *mut u8, Report, *mut c_void) -> u32;
+/// The memory of an argument or a result.
+#[repr(C)]
+pub struct Operand {
+    address: *mut u8,
+    bytes: usize,
+}
+
+/// Calls the function of this number on so many operands, which are its arguments and then its results.
+/// If that fails, it may give the last two a message.
+type Handler = unsafe extern "C" fn(u64, *const Operand, usize, Report, *mut c_void) -> u32;
+
+/// The number of a function that does nothing.
+const NOTHING: u64 = 0;
 
 /// What a handler returns on success. One that Python interrupts returns something unspecified.
 const SUCCESS: u32 = 0x600d_ca11;
@@ -23,10 +32,15 @@ static HANDLER: Mutex<Option<Handler>> = Mutex::new(None);
 ///
 /// # Safety
 ///
-/// Any thread must be able to call it, and it must know the sizes of each function's operands.
+/// Any thread must be able to call it, and it must write only within the results.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MinxlaSetCallbackHandler(handler: Option<Handler>) {
     *lock(&HANDLER) = handler;
+}
+
+/// Enters Python, which then runs the handlers of any signals. It fails if one raises an exception.
+pub fn run_signal_handlers() -> Result<()> {
+    call(NOTHING, &[], &mut [])
 }
 
 pub fn call(number: u64, args: &[Vec<u8>], results: &mut [Vec<u8>]) -> Result<()> {
@@ -41,14 +55,15 @@ pub fn call(number: u64, args: &[Vec<u8>], results: &mut [Vec<u8>]) -> Result<()
         |why: &str| Diagnostic::new(Code::CallbackFailed, format!("a callback failed: {why}"));
     let handler = (*lock(&HANDLER)).ok_or_else(|| failure("the client takes no callbacks"))?;
 
-    let args = Vec::from_iter(args.iter().map(|bytes| bytes.as_ptr()));
-    let results = Vec::from_iter(results.iter_mut().map(|bytes| bytes.as_mut_ptr()));
+    let read = args.iter().map(|it| Operand { address: it.as_ptr().cast_mut(), bytes: it.len() });
+    let written =
+        results.iter_mut().map(|it| Operand { address: it.as_mut_ptr(), bytes: it.len() });
+    let operands = Vec::from_iter(read.chain(written));
     let mut message = String::from("it was interrupted");
+    let sink = (&raw mut message).cast();
     // SAFETY: as whoever set the handler has promised. All that is pointed at outlives the call.
-    if unsafe {
-        handler(number, args.as_ptr(), results.as_ptr(), report, (&raw mut message).cast())
-    } == SUCCESS
-    {
+    let status = unsafe { handler(number, operands.as_ptr(), operands.len(), report, sink) };
+    if status == SUCCESS {
         return Ok(());
     }
     // The first line names the exception, and the others are its traceback.

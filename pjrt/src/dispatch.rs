@@ -9,6 +9,8 @@
 //!   drops them, and the run is cancelled at the end of the loop's current iteration.
 //! - If the handler does not raise, the results are used as any future is. A call that takes a
 //!   pending input goes to a worker too.
+//! - A program with effects must run even if its results are dropped. So its call has Python run the
+//!   handler, and goes on waiting unless that raises.
 
 use crate::boundary::catch_panic;
 use crate::{Device, Event, callbacks, worker};
@@ -54,8 +56,8 @@ impl Value {
 /// A loaded program.
 pub struct Program {
     pub loaded: Loaded,
-    /// How many of its outputs are results. One with effects has a token after them.
-    result_count: usize,
+    /// If so, its last output is a token.
+    has_effects: bool,
     device: Arc<Device>,
 }
 
@@ -63,12 +65,12 @@ impl Program {
     pub fn load(
         device: &Arc<Device>,
         graph: Graph,
-        result_count: usize,
+        has_effects: bool,
         saved: Option<Build>,
     ) -> Result<Self> {
         let loaded = Loaded::with_saved(&device.runtime, graph, saved, Some(callbacks::call));
         device.show_findings();
-        Ok(Self { loaded: loaded?, result_count, device: device.clone() })
+        Ok(Self { loaded: loaded?, has_effects, device: device.clone() })
     }
 
     /// Starts it and returns its results. `done` completes when the device has computed them.
@@ -79,8 +81,9 @@ impl Program {
             return Ok(results.into_iter().map(Value::Queued).collect());
         }
 
-        let slots = Vec::from_iter((0..self.result_count).map(|_| Arc::default()));
+        let slots = Vec::from_iter(self.loaded.graph().outputs.iter().map(|_| Arc::default()));
         let launched = Arc::<Event>::default();
+        let has_effects = self.has_effects;
         let job = Job {
             program: self,
             slots: slots.iter().map(Arc::downgrade).collect(),
@@ -90,10 +93,13 @@ impl Program {
         let pending = |slot| Value::Pending { slot, launched: launched.clone() };
         let results = Vec::from_iter(slots.into_iter().map(pending));
         worker::spawn(move || job.run(inputs));
-        if let Some(outcome) = launched.wait_interruptibly() {
-            outcome?;
+        loop {
+            match launched.wait_interruptibly() {
+                Some(outcome) => return outcome.map(|()| results),
+                None if has_effects => callbacks::run_signal_handlers()?,
+                None => return Ok(results),
+            }
         }
-        Ok(results)
     }
 
     fn launch(
@@ -119,9 +125,7 @@ struct Job {
 
 impl Job {
     fn is_cancelled(&self) -> bool {
-        // A program with no results is run for its effects.
-        let is_dropped = |slot: &Weak<Slot>| slot.strong_count() == 0;
-        worker::is_exiting() || !self.slots.is_empty() && self.slots.iter().all(is_dropped)
+        worker::is_exiting() || self.slots.iter().all(|slot| slot.strong_count() == 0)
     }
 
     fn run(self, inputs: Vec<Value>) {

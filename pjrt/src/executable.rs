@@ -112,8 +112,9 @@ impl Executable {
     fn load(device: &Arc<Device>, mut saved: SavedExecutable, main: Main) -> Result<Self> {
         let parameters = Signature::new(main.graph.parameters(), &main.argument_layouts)?;
         let outputs = Signature::new(main.graph.results(), &main.result_layouts)?;
+        let has_effects = main.with_effects.is_some();
         let graph = apply_layouts(main.with_effects.unwrap_or(main.graph), &parameters, &outputs)?;
-        let program = Program::load(device, graph, outputs.shapes.len(), saved.build.take())?;
+        let program = Program::load(device, graph, has_effects, saved.build.take())?;
         Ok(Self {
             code_bytes: program.loaded.code_bytes(),
             program: Mutex::new(Some(program.into())),

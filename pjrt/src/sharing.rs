@@ -73,13 +73,18 @@ fn view(args: &PJRT_Client_CreateViewOfDeviceBuffer_Args) -> Result<Buffer> {
     let shape = Arc::new(Shape::new(ty, layout));
 
     let memory = args.device_buffer_ptr;
-    let loan =
-        Loan { memory, on_end: args.on_delete_callback, argument: args.on_delete_callback_arg };
+    // After a failure the memory is still the caller's to free, so the loan starts only at the end.
+    let loan = Arc::<OnceLock<Loan>>::default();
     let address = memory.expose_provenance() as u64;
     // SAFETY: the caller has such an array there, until the loan ends.
     let resident = unsafe {
-        Resident::borrow(&device.runtime, shape.physical_type(), address, Box::new(loan))
+        Resident::borrow(&device.runtime, shape.physical_type(), address, Box::new(loan.clone()))
     }?;
+    loan.get_or_init(|| Loan {
+        memory,
+        on_end: args.on_delete_callback,
+        argument: args.on_delete_callback_arg,
+    });
     Ok(Buffer::holding(device, shape, resident))
 }
 

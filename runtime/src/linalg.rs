@@ -19,22 +19,46 @@
 use crate::array::{common_shape, floats, promote, resolve_axes, stretch};
 use crate::{Array, DType};
 use minxla_compiler::Term;
-use minxla_compiler::composite::linalg::{adjoint, depth_below_diagonal, product};
-use minxla_compiler::composite::{call, take_along_axis};
+use minxla_compiler::composite::linalg::arrays::{adjoint, diagonal, identity, permuted, product};
+use minxla_compiler::composite::{call, linalg};
 use minxla_compiler::ops::{Binary, Relation, Routine, Triangle, Unary};
 
 type Outcome<T> = Result<T, String>;
 
-/// The `N` results of `routine` on the matrices `a`.
+/// The function `name`, whose `body` gets its arguments as floats of one type, of at least 32 bits.
+#[track_caller]
+fn compose<const N: usize>(
+    name: &str,
+    args: &[&Array],
+    body: impl for<'t> FnOnce(&[Term<'t>]) -> Outcome<[Term<'t>; N]>,
+) -> [Array; N] {
+    Array::compose_all(name, args, |_, args| {
+        let common = args.iter().map(|arg| arg.dtype()).fold(DType::Bool, promote);
+        let dtype = floats(args[0].convert(common)).dtype();
+        let wide = dtype.accumulator();
+        let results = body(&Vec::from_iter(args.iter().map(|arg| arg.convert(wide))))?;
+        Ok(results
+            .map(|result| if result.dtype() == wide { result.convert(dtype) } else { result }))
+    })
+}
+
+/// [`compose`], for one argument and one result.
+#[track_caller]
+fn map(name: &str, a: &Array, body: impl FnOnce(Term) -> Outcome<Term>) -> Array {
+    let [result] = compose(name, &[a], |args| Ok([body(args[0])?]));
+    result
+}
+
+/// The first `N` results of `routine` on the matrices `a`.
 fn factors<const N: usize>(routine: Routine, a: Term) -> Outcome<[Term; N]> {
-    let results = call(routine, &[floats(a)])?;
+    let results = call(routine, &[a])?;
     Ok(std::array::from_fn(|at| results[at]))
 }
 
-/// `a` as floats, if it is a batch of square matrices.
+/// `a`, if it is a batch of square matrices.
 fn square(a: Term) -> Outcome<Term> {
     match a.ty().shape[..] {
-        [.., rows, columns] if rows == columns => Ok(floats(a)),
+        [.., rows, columns] if rows == columns => Ok(a),
         _ => Err("it needs a square matrix".into()),
     }
 }
@@ -52,22 +76,20 @@ fn last_axis(x: Term) -> usize {
 /// The lower triangular `L` for which `L Lᴴ` is the Hermitian part of `a`.
 #[track_caller]
 pub fn cholesky(a: &Array) -> Array {
-    a.map("cholesky", |a| Ok(factors::<1>(Routine::Cholesky, hermitian_part(a)?)?[0]))
+    map("cholesky", a, |a| Ok(call(Routine::Cholesky, &[hermitian_part(a)?])?[0]))
 }
 
 /// `Q`, which has orthonormal columns, and the upper triangular `R` for which `Q R` is `a`. For `m` rows
 /// and `n` columns, `Q` has `min(m, n)` columns.
 #[track_caller]
 pub fn qr(a: &Array) -> (Array, Array) {
-    Array::compose_all("qr", &[a], |_, a| factors::<2>(Routine::Qr { is_complete: false }, a[0]))
-        .into()
+    compose("qr", &[a], |a| factors::<2>(Routine::Qr { is_complete: false }, a[0])).into()
 }
 
 /// The eigenvalues of the Hermitian part of `a` in ascending order, and the eigenvectors as columns.
 #[track_caller]
 pub fn eigh(a: &Array) -> (Array, Array) {
-    Array::compose_all("eigh", &[a], |_, a| factors::<2>(Routine::Eigh, hermitian_part(a[0])?))
-        .into()
+    compose("eigh", &[a], |a| factors::<2>(Routine::Eigh, hermitian_part(a[0])?)).into()
 }
 
 /// The eigenvalues of [`eigh`].
@@ -80,8 +102,7 @@ pub fn eigvalsh(a: &Array) -> Array {
 /// `min(m, n)` values and pairs of vectors, as with NumPy's `full_matrices=False`.
 #[track_caller]
 pub fn svd(a: &Array) -> (Array, Array, Array) {
-    Array::compose_all("svd", &[a], |_, a| factors::<3>(Routine::Svd { is_complete: false }, a[0]))
-        .into()
+    compose("svd", &[a], |a| factors::<3>(Routine::Svd { is_complete: false }, a[0])).into()
 }
 
 /// The singular values of [`svd`].
@@ -107,13 +128,10 @@ pub fn solve_triangular(a: &Array, b: &Array, lower: bool) -> Array {
 /// The shortest `x` for which `a x - b` is shortest. Singular values are cut off as in [`pinv`].
 #[track_caller]
 pub fn lstsq(a: &Array, b: &Array) -> Array {
-    system("lstsq", a, b, |a, b| {
-        let [left, right] = pseudoinverse_factors(a)?;
-        Ok(product(left, product(right, b)))
-    })
+    system("lstsq", a, b, |a, b| Ok(product(call(Routine::Pseudoinverse, &[a])?[0], b)))
 }
 
-/// Gives `solver` the two sides of a system as matrices of one type and one batch.
+/// Gives `solver` the two sides of a system as matrices of one batch.
 #[track_caller]
 fn system(
     name: &str,
@@ -121,14 +139,12 @@ fn system(
     b: &Array,
     solver: impl for<'t> FnOnce(Term<'t>, Term<'t>) -> Outcome<Term<'t>>,
 ) -> Array {
-    Array::compose(name, &[a, b], |_, args| {
-        let dtype = promote(args[0].dtype(), args[1].dtype());
-        let [a, b] = [0, 1].map(|at| floats(args[at].convert(dtype)));
-        let is_vector = b.ty().rank() == 1;
-        let b = if is_vector { b.reshape(&[b.ty().len(), 1]) } else { b };
-        let (a_shape, b_shape) = (a.ty().shape, b.ty().shape);
+    let [x] = compose(name, &[a, b], |args| {
+        let is_vector = args[1].ty().rank() == 1;
+        let a = args[0];
+        let b = if is_vector { args[1].reshape(&[args[1].ty().len(), 1]) } else { args[1] };
         let ([a_batch @ .., rows, unknowns], [b_batch @ .., equations, count]) =
-            (&a_shape[..], &b_shape[..])
+            (&a.ty().shape[..], &b.ty().shape[..])
         else {
             return Err("it needs a matrix, and a vector or a matrix".into());
         };
@@ -141,8 +157,9 @@ fn system(
             stretch(a, &batched(&[*rows, *unknowns])),
             stretch(b, &batched(&[*rows, *count])),
         )?;
-        Ok(if is_vector { x.reshape(&batched(&[*unknowns])) } else { x })
-    })
+        Ok([if is_vector { x.reshape(&batched(&[*unknowns])) } else { x }])
+    });
+    x
 }
 
 fn substitute<'t>(a: Term<'t>, b: Term<'t>, triangle: Triangle) -> Outcome<Term<'t>> {
@@ -151,35 +168,29 @@ fn substitute<'t>(a: Term<'t>, b: Term<'t>, triangle: Triangle) -> Outcome<Term<
 
 fn solve_by_lu<'t>(a: Term<'t>, b: Term<'t>) -> Outcome<Term<'t>> {
     let [packed, _, order] = factors(Routine::Lu, square(a)?)?;
-    let rows = last_axis(order);
-    let order = order.broadcast(&b.ty().shape, &Vec::from_iter(0..=rows));
-    let y = substitute(packed, take_along_axis(b, order, rows), Triangle::UNIT_LOWER)?;
+    let y = substitute(packed, permuted(b, order), Triangle::UNIT_LOWER)?;
     substitute(packed, y, Triangle::UPPER)
 }
 
 /// The inverse.
 #[track_caller]
 pub fn inv(a: &Array) -> Array {
-    a.map("inv", |a| {
-        let a = square(a)?;
-        solve_by_lu(a, depth_below_diagonal(a).equals(0.0).convert(a.dtype()))
-    })
+    map("inv", a, |a| solve_by_lu(a, identity(square(a)?)))
 }
 
 /// The pivots of an LU factorisation, and the sign of its permutation.
 fn pivots_and_parity(a: Term) -> Outcome<[Term; 2]> {
-    let [packed, swaps, _] = factors(Routine::Lu, square(a)?)?;
+    let [packed, swaps] = factors(Routine::Lu, square(a)?)?;
     let axis = last_axis(swaps);
-    let diagonal = depth_below_diagonal(packed).equals(0.0).select(packed, packed.like(0.0));
     let is_odd =
         swaps.is(Relation::Ne, swaps.positions(axis, DType::I32)).reduce(Binary::Xor, &[axis]);
-    Ok([diagonal.reduce(Binary::Add, &[axis + 1]), is_odd.convert(packed.dtype()) * -2.0 + 1.0])
+    Ok([diagonal(packed), is_odd.convert(packed.dtype()) * -2.0 + 1.0])
 }
 
 /// The determinant. It has no derivative where it is 0.
 #[track_caller]
 pub fn det(a: &Array) -> Array {
-    a.map("det", |a| {
+    map("det", a, |a| {
         let [pivots, parity] = pivots_and_parity(a)?;
         Ok(pivots.reduce(Binary::Mul, &[last_axis(pivots)]) * parity)
     })
@@ -188,66 +199,37 @@ pub fn det(a: &Array) -> Array {
 /// The sign of the determinant, and the logarithm of its magnitude, which does not overflow.
 #[track_caller]
 pub fn slogdet(a: &Array) -> (Array, Array) {
-    let results = Array::compose_all("slogdet", &[a], |_, a| {
+    let results = compose("slogdet", &[a], |a| {
         let [pivots, parity] = pivots_and_parity(a[0])?;
         let axis = [last_axis(pivots)];
-        let logarithms = pivots.apply(Unary::Abs).apply(Unary::Log);
-        Ok([
-            pivots.apply(Unary::Sign).reduce(Binary::Mul, &axis) * parity,
-            logarithms.reduce(Binary::Add, &axis),
-        ])
+        let sign = pivots.apply(Unary::Sign).reduce(Binary::Mul, &axis) * parity;
+        Ok([sign, pivots.apply(Unary::Abs).apply(Unary::Log).reduce(Binary::Add, &axis)])
     });
     results.into()
-}
-
-/// Which of the singular `values` of `a` are more than rounding errors.
-fn are_significant<'t>(a: Term<'t>, values: Term<'t>) -> Term<'t> {
-    let axis = last_axis(values);
-    let size = a.ty().shape[axis].max(a.ty().shape[axis + 1]);
-    let largest = values.detached().reduce(Binary::Max, &[axis]);
-    let floor = largest * (size as f64 * values.dtype().epsilon());
-    values.is(Relation::Gt, floor.broadcast(&values.ty().shape, &Vec::from_iter(0..axis)))
-}
-
-/// `V Σ⁺` and `Uᴴ`.
-fn pseudoinverse_factors(a: Term) -> Outcome<[Term; 2]> {
-    let [u, values, vh] = factors(Routine::Svd { is_complete: false }, a)?;
-    let is_kept = are_significant(a, values);
-    let inverses = is_kept.convert(values.dtype()) / is_kept.select(values, values.like(1.0));
-    let scales = inverses
-        .convert(vh.dtype())
-        .broadcast(&vh.ty().shape, &Vec::from_iter(0..=last_axis(values)));
-    Ok([adjoint(vh * scales), adjoint(u)])
 }
 
 /// The Moore-Penrose pseudoinverse. A singular value counts as 0 unless it is more than `max(m, n)`
 /// rounding errors of the largest.
 #[track_caller]
 pub fn pinv(a: &Array) -> Array {
-    a.map("pinv", |a| pseudoinverse_factors(a).map(|[left, right]| product(left, right)))
+    map("pinv", a, |a| Ok(call(Routine::Pseudoinverse, &[a])?[0]))
 }
 
 /// How many singular values [`pinv`] keeps, as an `i32`.
 #[track_caller]
 pub fn matrix_rank(a: &Array) -> Array {
-    a.map("matrix_rank", |a| {
-        let [_, values] = factors(Routine::Svd { is_complete: false }, a)?;
-        Ok(are_significant(a, values).convert(DType::I32).reduce(Binary::Add, &[last_axis(values)]))
+    map("matrix_rank", a, |a| {
+        Routine::Pseudoinverse.check(&[a.ty()])?;
+        Ok(linalg::rank(a.detached()))
     })
 }
 
 /// The Euclidean length along `axes`, which for the two of a matrix is its Frobenius norm.
 #[track_caller]
 pub fn norm(x: &Array, axes: impl AsRef<[isize]>) -> Array {
-    x.map("norm", |x| {
+    map("norm", x, |x| {
         let mut axes = resolve_axes(axes.as_ref(), x.ty().rank())?;
         axes.sort_unstable();
-        let dtype = floats(x).dtype();
-        let x = x.convert(dtype.accumulator());
-        Ok((x * x.conj())
-            .real()
-            .reduce(Binary::Add, &axes)
-            .apply(Unary::Sqrt)
-            .convert(dtype.real()))
+        Ok((x * x.conj()).real().reduce(Binary::Add, &axes).apply(Unary::Sqrt))
     })
 }

@@ -5,9 +5,11 @@
 //! Value Decomposition" (2016), with adjoints in the place of transposes.
 
 use super::{filled, reverse, types};
-use crate::composite::linalg::{adjoint, depth_below_diagonal, product, transposed};
-use crate::composite::{call, take_along_axis};
-use crate::ops::{Binary, FftKind, Relation, Routine, Triangle, invalid};
+use crate::composite::call;
+use crate::composite::linalg::arrays::{
+    adjoint, diagonal, identity, masked, permuted, product, transposed,
+};
+use crate::ops::{FftKind, Relation, Routine, Triangle, invalid};
 use crate::{DType, Scalar, Term, Trace};
 use minxla_toolchain::Result;
 
@@ -43,6 +45,7 @@ impl<'t> Application<'t> {
             Routine::Qr { is_complete } if !is_complete || rows(a) <= columns(a) => self.qr(da)?,
             Routine::Eigh => eigh(results[0], results[1], hermitian(da)),
             Routine::Svd { is_complete } if !is_complete || is_square => svd(results, da),
+            Routine::Pseudoinverse => vec![pseudoinverse(a, results[0], da)],
             Routine::Lapack(_) => unreachable!("it is differentiated as it is computed"),
             Routine::Qr { .. } | Routine::Svd { .. } => {
                 let why =
@@ -67,8 +70,10 @@ impl<'t> Application<'t> {
                 let of_b = self.solve(transposed(args[0]), cotangent, triangle.transposed())?;
                 Ok(vec![Some(within(triangle, -product(of_b, transposed(results[0])))), Some(of_b)])
             }
-            // The forward derivative of each of these is made of solves, which can be transposed.
-            Routine::Lapack(_)
+            Routine::Lapack(_) => unreachable!("it is differentiated as it is computed"),
+            // Each of these has one argument, and a forward derivative of products and solves, which
+            // can be transposed.
+            Routine::Pseudoinverse
             | Routine::Cholesky
             | Routine::Lu
             | Routine::Qr { .. }
@@ -129,10 +134,7 @@ impl<'t> Application<'t> {
     /// `L⁻¹ P dA U⁻¹` is `L⁻¹ dL`, which is strictly lower, plus `dU U⁻¹`, which is upper.
     fn lu(&self, da: Term<'t>) -> Result<Term<'t>> {
         let (packed, order) = (self.results[0], self.results[2]);
-        let shape = da.ty().shape;
-        let row_axis = shape.len() - 2;
-        let permuted =
-            take_along_axis(da, order.broadcast(&shape, &Vec::from_iter(0..=row_axis)), row_axis);
+        let row_axis = da.ty().rank() - 2;
 
         // The factors of a rectangular matrix are made square with the identity.
         let l = strictly_lower(resized(packed, rows(da), rows(da)));
@@ -140,7 +142,7 @@ impl<'t> Application<'t> {
         let u = within(Triangle::UPPER, resized(packed, columns(da), columns(da)));
         let is_added = u.positions(row_axis, DType::I32).above(rows(da) as f64 - 1.0);
         let u = is_added.select(identity(u), u);
-        let inner = self.divide(self.solve(l, permuted, Triangle::UNIT_LOWER)?, u)?;
+        let inner = self.divide(self.solve(l, permuted(da, order), Triangle::UNIT_LOWER)?, u)?;
         Ok(product(l, strictly_lower(inner)) + product(within(Triangle::UPPER, inner), u))
     }
 
@@ -184,12 +186,22 @@ fn svd<'t>(results: &[Term<'t>], da: Term<'t>) -> Vec<Term<'t>> {
     vec![du, diagonal(inner).real(), adjoint(dv)]
 }
 
+/// Golub and Pereyra's formula (SIAM J. Numer. Anal. 10(2), 1973). Unlike the derivative of the SVD, it
+/// holds where singular values repeat.
+fn pseudoinverse<'t>(a: Term<'t>, p: Term<'t>, da: Term<'t>) -> Term<'t> {
+    let left = product(product(p, adjoint(p)), adjoint(da));
+    let right = product(product(adjoint(da), adjoint(p)), p);
+    let within_ranges =
+        product(product(p, da) + product(left, a), p) + product(product(p, a), right);
+    left + right - within_ranges
+}
+
 fn rows(a: Term) -> usize {
-    a.ty().shape.into_iter().nth_back(1).unwrap_or(1)
+    a.ty().shape[a.ty().rank() - 2]
 }
 
 fn columns(a: Term) -> usize {
-    a.ty().shape.pop().unwrap_or(1)
+    a.ty().shape[a.ty().rank() - 1]
 }
 
 /// `a`, cut short or with zeros after it.
@@ -201,16 +213,14 @@ fn resized(a: Term, rows: usize, columns: usize) -> Term {
     })
 }
 
-/// `a` with zeros except where its depth below the diagonal has this `relation` to 0.
-fn masked(a: Term, relation: Relation) -> Term {
-    let depth = depth_below_diagonal(a);
-    depth.is(relation, depth.like(0.0)).select(a, a.like(0.0))
-}
-
 fn within(triangle: Triangle, a: Term) -> Term {
-    let relations =
-        if triangle.is_lower { [Relation::Ge, Relation::Gt] } else { [Relation::Le, Relation::Lt] };
-    masked(a, relations[usize::from(triangle.has_unit_diagonal)])
+    let relation = match (triangle.is_lower, triangle.has_unit_diagonal) {
+        (true, false) => Relation::Ge,
+        (true, true) => Relation::Gt,
+        (false, false) => Relation::Le,
+        (false, true) => Relation::Lt,
+    };
+    masked(a, relation)
 }
 
 fn strictly_lower(a: Term) -> Term {
@@ -219,14 +229,6 @@ fn strictly_lower(a: Term) -> Term {
 
 fn diagonal_part(a: Term) -> Term {
     masked(a, Relation::Eq)
-}
-
-fn identity(like: Term) -> Term {
-    diagonal_part(like.like(1.0))
-}
-
-fn diagonal(a: Term) -> Term {
-    diagonal_part(a).reduce(Binary::Add, &[a.ty().rank() - 1])
 }
 
 /// The Hermitian matrix that has the lower triangle of `a`.

@@ -1,6 +1,6 @@
 //! The arithmetic and the elementary functions of complex numbers, in terms of their parts.
 //!
-//! Branch cuts respect the sign of zero, and no function overflows before its result does. The square
+//! Branch cuts respect the sign of zero, and no square of a part can overflow, except in `atan2`. The square
 //! root, `tanh` and the inverse functions follow Kahan, "Branch Cuts for Complex Elementary
 //! Functions, or Much Ado About Nothing's Sign Bit" (1987).
 
@@ -39,7 +39,7 @@ impl<'t> Complex<'t> {
     }
 
     /// `other` where `condition` holds, and it elsewhere.
-    fn unless(self, condition: Term<'t>, other: Self) -> Self {
+    fn replaced_where(self, condition: Term<'t>, other: Self) -> Self {
         Self { re: condition.select(other.re, self.re), im: condition.select(other.im, self.im) }
     }
 
@@ -103,7 +103,7 @@ impl<'t> Complex<'t> {
         match op {
             Unary::Neg => -self,
             Unary::Abs => Self::real(self.abs()),
-            Unary::Sign => self.map(|part| part / self.abs()).unless(self.is_zero(), self),
+            Unary::Sign => self.map(|part| part / self.abs()).replaced_where(self.is_zero(), self),
             Unary::Sqrt => self.sqrt(),
             Unary::Rsqrt => self.rsqrt(),
             Unary::Exp => self.exp(),
@@ -137,8 +137,8 @@ impl<'t> Complex<'t> {
             Atan2 => {
                 ((other + self.times_i()) / (self * self + other * other).sqrt()).log().over_i()
             }
-            Max => other.unless(self.is(Relation::Ge, other) | is_nan(), self),
-            Min => other.unless(self.is(Relation::Le, other) | is_nan(), self),
+            Max => other.replaced_where(self.is(Relation::Ge, other) | is_nan(), self),
+            Min => other.replaced_where(self.is(Relation::Le, other) | is_nan(), self),
             Rem | And | Or | Xor | ShiftLeft | ShiftRightLogical | ShiftRightArithmetic => {
                 unreachable!("{} takes no complex number", op.name())
             }
@@ -159,7 +159,7 @@ impl<'t> Complex<'t> {
             re: is_left.select(short, long),
             im: with_sign_of(im, is_left.select(long, short)),
         };
-        root.unless(is_infinite(im), Self { re: im.abs(), im })
+        root.replaced_where(is_infinite(im), Self { re: im.abs(), im })
     }
 
     fn rsqrt(self) -> Self {
@@ -167,7 +167,9 @@ impl<'t> Complex<'t> {
         let size = root.abs();
         let inverse = root.conj().map(|part| part / size / size);
         let at_zero = self.constant(f64::INFINITY, f64::NAN);
-        inverse.unless(self.is_infinite(), self.constant(0.0, 0.0)).unless(self.is_zero(), at_zero)
+        inverse
+            .replaced_where(self.is_infinite(), self.constant(0.0, 0.0))
+            .replaced_where(self.is_zero(), at_zero)
     }
 
     fn exp(self) -> Self {
@@ -179,7 +181,7 @@ impl<'t> Complex<'t> {
         let second = overflows.select(half, size.like(1.0));
         let direction = Self { re: self.im.cos(), im: self.im.sin() };
         let result = direction.map(|part| keeping_zero(second, keeping_zero(first, part)));
-        result.unless(
+        result.replaced_where(
             size.equals(0.0) & is_finite(self.im).apply(Unary::Not),
             self.constant(0.0, 0.0),
         )
@@ -212,8 +214,8 @@ impl<'t> Complex<'t> {
         let power = (exponent * self.log()).exp();
         let is_one = self.re.equals(1.0) & self.im.equals(0.0);
         power
-            .unless(self.is_zero() & exponent.re.above(0.0), self.constant(0.0, 0.0))
-            .unless(exponent.is_zero() | is_one, self.constant(1.0, 0.0))
+            .replaced_where(self.is_zero() & exponent.re.above(0.0), self.constant(0.0, 0.0))
+            .replaced_where(exponent.is_zero() | is_one, self.constant(1.0, 0.0))
     }
 
     fn sinh(self) -> Self {
@@ -236,7 +238,7 @@ impl<'t> Complex<'t> {
         let is_far = re.abs().above(20.0);
         let swing = is_finite(im).select(im.sin() * im.cos(), im.like(0.0));
         let far = Self { re: re.apply(Unary::Sign), im: swing * 4.0 * (re.abs() * -2.0).exp() };
-        near.map(|part| part / denominator).unless(is_far, far)
+        near.map(|part| part / denominator).replaced_where(is_far, far)
     }
 }
 
@@ -283,8 +285,8 @@ impl<'t> Div for Complex<'t> {
     fn div(self, divisor: Self) -> Self {
         // Turning both by a right angle makes the divisor's real part its longer one.
         let is_steep = divisor.re.abs().is(Relation::Lt, divisor.im.abs());
-        let x = self.unless(is_steep, self.over_i());
-        let y = divisor.unless(is_steep, divisor.over_i());
+        let x = self.replaced_where(is_steep, self.over_i());
+        let y = divisor.replaced_where(is_steep, divisor.over_i());
         let slope = y.im / y.re;
         let denominator = y.im.fma(slope, y.re);
         let numerator = Self { re: x.im.fma(slope, x.re), im: x.re.fma(-slope, x.im) };
@@ -295,9 +297,12 @@ impl<'t> Div for Complex<'t> {
         let direction = |z: Self| z.map(|it| with_sign_of(it, is_infinite(it).convert(it.dtype())));
         let infinite = (direction(self) * divisor.conj()).map(|part| part * f64::INFINITY);
         quotient
-            .unless(is_lost & self.is_infinite() & divisor.is_finite(), infinite)
-            .unless(is_lost & self.is_finite() & divisor.is_infinite(), self.constant(0.0, 0.0))
-            .unless(divisor.is_zero(), self.map(|part| part / divisor.re))
+            .replaced_where(is_lost & self.is_infinite() & divisor.is_finite(), infinite)
+            .replaced_where(
+                is_lost & self.is_finite() & divisor.is_infinite(),
+                self.constant(0.0, 0.0),
+            )
+            .replaced_where(divisor.is_zero(), self.map(|part| part / divisor.re))
     }
 }
 

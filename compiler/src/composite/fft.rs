@@ -10,9 +10,9 @@
 //! product is one real one, and the last has the signals side by side, so that access is contiguous.
 
 use super::call;
-use crate::ops::{Dot, FftKind, Movement, Op, Precision, Routine};
+use crate::ops::{Binary, Dot, FftKind, Movement, Op, Precision, Routine};
 use crate::{DType, Literal, Scalar, Term, Trace, Type};
-use std::f64::consts::TAU;
+use std::f64::consts::{PI, TAU};
 
 /// A larger radix saves a pass, but spends more on arithmetic than that pass would on memory.
 const MAX_RADIX: usize = 32;
@@ -37,7 +37,8 @@ pub(super) fn fft<'t>(x: Term<'t>, kind: FftKind, lengths: &[usize]) -> Term<'t>
         };
         let transform =
             call(Routine::Fft(kind, vec![lengths[axis - first]]), &[x.move_axis(axis, last)]);
-        // It fails only if a type is too large, which the trace has noted.
+        // The whole has been checked, so only the size of an array can be at fault, and the trace has that.
+        debug_assert!(transform.is_ok() || x.trace().check().is_err());
         transform.map_or(x, |results| results[0].move_axis(last, axis))
     };
     if kind == FftKind::RealInverse {
@@ -143,8 +144,11 @@ fn times<'t>(x: Term<'t>, factors: Term<'t>) -> Term<'t> {
 fn bluestein(signals: Term, sign: f64) -> Term {
     let length = signals.ty().shape[1];
     let padded_length = (2 * length - 1).next_power_of_two();
-    let roots = Roots { trace: signals.trace(), dtype: signals.dtype(), order: 2 * length, sign };
-    let chirp = roots.table(&[length, 1], |at| at as u128 * at as u128);
+    // The square is reduced exactly, so that the angle loses no digit to whole turns.
+    let position = signals.trace().apply(Op::Iota(Type::new(DType::I64, [1, length, 1]), 1), &[]);
+    let half_turns = (position * position).with(Binary::Rem, position.like(2.0 * length as f64));
+    let angle = half_turns.convert(DType::F64) * (sign * PI / length as f64);
+    let chirp = angle.cos().followed_by(angle.sin(), 0).convert(signals.dtype());
 
     let zero = Scalar::from_int(signals.dtype(), 0);
     let kernel = chirp.narrow(0, 0, 1).followed_by(-chirp.narrow(0, 1, 1), 0);
@@ -168,8 +172,8 @@ struct Roots<'t> {
 
 impl<'t> Roots<'t> {
     /// One of them, which is exact at each right angle.
-    fn power(self, exponent: u128) -> [f64; 2] {
-        let quarters = 4 * (exponent % self.order as u128) as usize;
+    fn power(self, exponent: usize) -> [f64; 2] {
+        let quarters = 4 * (exponent % self.order);
         let nearest = (quarters + self.order / 2) / self.order;
         let excess = (quarters as f64 - (nearest * self.order) as f64) / (4 * self.order) as f64;
         let (sine, cosine) = (TAU * excess).sin_cos();
@@ -185,7 +189,7 @@ impl<'t> Roots<'t> {
     }
 
     /// The parts of the power that each row-major position within `shape` has the `exponent` of.
-    fn table(self, shape: &[usize], exponent: impl Fn(usize) -> u128) -> Term<'t> {
+    fn table(self, shape: &[usize], exponent: impl Fn(usize) -> usize) -> Term<'t> {
         let powers = Vec::from_iter((0..shape.iter().product()).map(|at| self.power(exponent(at))));
         self.constant(&[&[2], shape].concat(), |at| powers[at % powers.len()][at / powers.len()])
     }
@@ -193,7 +197,7 @@ impl<'t> Roots<'t> {
     /// The real matrix `[[Re F, -Im F], [Im F, Re F]]` of the transform `F`.
     fn fourier_matrix(self) -> Term<'t> {
         let size = 2 * self.order;
-        let powers = Vec::from_iter((0..self.order).map(|exponent| self.power(exponent as u128)));
+        let powers = Vec::from_iter((0..self.order).map(|exponent| self.power(exponent)));
         self.constant(&[size, size], |at| {
             let (row, column) = (at / size, at % size);
             let [re, im] = powers[row * column % self.order];
@@ -204,7 +208,7 @@ impl<'t> Roots<'t> {
     /// The power `k j` for each `k` below `radix` and each `j` below `rest`, as `[2, radix, rest, 1]`.
     fn twiddles(self, radix: usize, rest: usize) -> Term<'t> {
         let spaced = |count: usize, step: usize| {
-            self.table(&[radix, count, 1], |at| (at / count * (at % count) * step) as u128)
+            self.table(&[radix, count, 1], |at| at / count * (at % count) * step)
         };
         if radix * rest <= MAX_TABLE {
             return spaced(rest, 1);

@@ -8,12 +8,13 @@ use crate::{DType, Term};
 pub(crate) fn decode(code: Term, format: FloatFormat) -> Term {
     let code = code.convert(DType::U32);
     let magnitude = code & code.like_bits(format.sign_bit() - 1);
-    let (shift, rebias) = alignment(format, DType::F32);
+    let Alignment { shift, rebias } = Alignment::new(format, DType::F32);
     let normal =
         ((magnitude + magnitude.like_bits(rebias)) << f64::from(shift)).bitcast(DType::F32);
-    let subnormal = match format.is_scale() {
-        true => normal.like(format.decode(0)),
-        false => magnitude.convert(DType::F32) * format.quantum(),
+    let subnormal = if format.is_scale() {
+        normal.like(format.decode(0))
+    } else {
+        magnitude.convert(DType::F32) * format.quantum()
     };
     let finite = magnitude.below(f64::from(1 << format.fraction_bits)).select(subnormal, normal);
 
@@ -38,7 +39,7 @@ pub(crate) fn decode(code: Term, format: FloatFormat) -> Term {
 pub(crate) fn encode(x: Term, format: FloatFormat) -> Term {
     let word = x.dtype().as_integer(false);
     let bits = x.abs().bitcast(word);
-    let (shift, rebias) = alignment(format, x.dtype());
+    let Alignment { shift, rebias } = Alignment::new(format, x.dtype());
 
     // Just under half a unit rounds a tie down, unless the last bit that is kept adds to it.
     let last_bit =
@@ -67,10 +68,16 @@ pub(crate) fn encode(x: Term, format: FloatFormat) -> Term {
     code.convert(DType::U8)
 }
 
-/// A normal code has the bits of a `wide` float once the second is added, and the sum is shifted
-/// left by the first.
-fn alignment(format: FloatFormat, wide: DType) -> (u32, u64) {
-    let wide = wide.format().expect("it is f32 or f64");
-    let rebias = ((wide.bias - format.bias) as u64) << format.fraction_bits;
-    (wide.fraction_bits - format.fraction_bits, rebias)
+/// How a normal code becomes the bits of a wider float: `(code + rebias) << shift`.
+struct Alignment {
+    rebias: u64,
+    shift: u32,
+}
+
+impl Alignment {
+    fn new(format: FloatFormat, wide: DType) -> Self {
+        let wide = wide.format().expect("it is f32 or f64");
+        let rebias = ((wide.bias - format.bias) as u64) << format.fraction_bits;
+        Self { rebias, shift: wide.fraction_bits - format.fraction_bits }
+    }
 }

@@ -18,6 +18,7 @@ pub fn call<'t>(routine: Routine, args: &[Term<'t>]) -> Result<Vec<Term<'t>>, St
         Routine::Qr { is_complete } => linalg::qr(args[0], is_complete).to_vec(),
         Routine::Eigh => linalg::eigh(args[0]).to_vec(),
         Routine::Svd { is_complete } => linalg::svd(args[0], is_complete).to_vec(),
+        Routine::Pseudoinverse => vec![linalg::pseudoinverse(args[0])],
         Routine::Lapack(Lapack::Geqrf) => linalg::geqrf(args[0]).to_vec(),
         Routine::Lapack(Lapack::Orgqr) => vec![linalg::orgqr(args[0], args[1])],
         Routine::Lapack(Lapack::Sytrd) => linalg::sytrd(args[0]).to_vec(),
@@ -25,8 +26,9 @@ pub fn call<'t>(routine: Routine, args: &[Term<'t>]) -> Result<Vec<Term<'t>>, St
             vec![linalg::gtsv(args[0], [args[1], args[2], args[3]], perturbs)]
         }
     });
-    let decomposition = decomposition.map_err(|error| error.reason().to_owned())?.into();
     let trace = args[0].trace();
+    let decomposition =
+        decomposition.map_err(|error| trace.fail(error).reason().to_owned())?.into();
     let results =
         trace.apply_all(Call::Routine { routine, operands: types, decomposition }.into(), args);
     trace.check().map(|()| results).map_err(|error| error.reason().to_owned())

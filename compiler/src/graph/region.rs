@@ -12,12 +12,14 @@ use std::sync::Arc;
 pub struct Region {
     graph: Arc<Graph>,
     hash: u64,
+    pub(super) draws_seed: bool,
 }
 
 impl From<Graph> for Region {
     fn from(graph: Graph) -> Self {
         let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(&graph);
-        Self { graph: Arc::new(graph), hash }
+        let draws_seed = graph.nodes().any(|(_, node)| node.op.draws_seed());
+        Self { graph: Arc::new(graph), hash, draws_seed }
     }
 }
 

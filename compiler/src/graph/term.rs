@@ -2,7 +2,7 @@
 
 use super::{Graph, Node, Trace, Value};
 use crate::ops::{
-    Binary, Elementwise, Movement, Op, Padding, Parts, Reduce, Relation, Span, Unary,
+    Binary, ComplexOp, Elementwise, Movement, Op, Padding, Reduce, Relation, Span, Unary,
 };
 use crate::{DType, Scalar, Type};
 
@@ -114,18 +114,26 @@ impl<'t> Term<'t> {
 
     /// Its real part. A real number is its own.
     pub fn real(self) -> Self {
-        if self.dtype().is_complex() { self.apply(Elementwise::Complex(Parts::Real)) } else { self }
+        if self.dtype().is_complex() {
+            self.apply(Elementwise::Complex(ComplexOp::Real))
+        } else {
+            self
+        }
     }
 
     /// Its imaginary part, which for a real number is 0.
     pub fn imaginary(self) -> Self {
         let is_complex = self.dtype().is_complex();
-        if is_complex { self.apply(Elementwise::Complex(Parts::Imaginary)) } else { self.like(0.0) }
+        if is_complex {
+            self.apply(Elementwise::Complex(ComplexOp::Imaginary))
+        } else {
+            self.like(0.0)
+        }
     }
 
     /// `self + i × imaginary`
     pub fn plus_i(self, imaginary: Self) -> Self {
-        self.with(Elementwise::Complex(Parts::Join), imaginary)
+        self.with(Elementwise::Complex(ComplexOp::Join), imaginary)
     }
 
     /// Its complex conjugate.

@@ -1,7 +1,7 @@
 //! Builds a graph from ordinary expressions, for derivatives, composite functions and passes.
 
 use super::{Graph, Region, Term, Value};
-use crate::ops::{Compound, HostFunction, Op};
+use crate::ops::{Compound, Op};
 use crate::{DType, Scalar, Type};
 use minxla_toolchain::{Diagnostic, Result};
 use std::cell::{OnceCell, RefCell};
@@ -48,19 +48,17 @@ impl Trace {
     pub fn apply<'t>(&'t self, op: impl Into<Op>, args: &[Term<'t>]) -> Term<'t> {
         let (op, values): Application = (op.into(), args.iter().map(|arg| arg.value).collect());
         let push = |(op, values): &Application| self.graph.borrow_mut().push(op.clone(), values);
-        // Each seed is a new one.
-        let repeats = op.host_call().is_none_or(|call| call.function != HostFunction::Seed);
-        let pushed = match self
-            .known
-            .borrow_mut()
-            .as_mut()
-            .filter(|_| repeats)
-            .map(|known| known.entry((op.clone(), values.clone())))
-        {
+        let mut known = self.known.borrow_mut();
+        let entry = match known.as_mut() {
+            Some(known) if !op.draws_seed() => Some(known.entry((op.clone(), values.clone()))),
+            Some(_) | None => None,
+        };
+        let pushed = match entry {
             Some(Entry::Occupied(known)) => Ok(*known.get()),
             Some(Entry::Vacant(slot)) => push(slot.key()).map(|value| *slot.insert(value)),
             None => self.graph.borrow_mut().push(op, &values),
         };
+        drop(known);
         pushed.map(|value| self.term(value)).unwrap_or_else(|error| {
             self.error.get_or_init(|| error);
             args.first().copied().unwrap_or_else(|| self.scalar(Scalar::from_int(DType::Bool, 0)))
@@ -144,6 +142,11 @@ impl Trace {
 
     pub(crate) fn term(&self, value: Value) -> Term<'_> {
         Term { trace: self, value }
+    }
+
+    /// Notes a type error, and returns the first.
+    pub(crate) fn fail(&self, error: Diagnostic) -> &Diagnostic {
+        self.error.get_or_init(|| error)
     }
 
     /// Fails with the first type error. From that on, terms do not have the types asked for.

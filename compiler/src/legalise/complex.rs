@@ -2,7 +2,9 @@
 
 use super::{Lowering, Parts};
 use crate::composite::complex::Complex;
-use crate::ops::{self, Binary, Compound, Elementwise, Fold, Op, Pool, Reduce, Relation, Unary};
+use crate::ops::{
+    Binary, ComplexOp, Compound, Elementwise, Fold, Op, Pool, Reduce, Relation, Unary,
+};
 use crate::{DType, Literal, Node, Term, Trace, Type};
 
 pub(super) struct Splitting;
@@ -88,9 +90,9 @@ fn elementwise<'t>(op: Elementwise, args: &[Parts<'t>], result: DType) -> Parts<
             Complex { re, im: x.get(1).map_or(re.like(0.0), |im| im.convert(result.real())) }
         }
         Elementwise::Bitcast(_) => number(x),
-        Elementwise::Complex(ops::Parts::Real) => return vec![x[0]],
-        Elementwise::Complex(ops::Parts::Imaginary) => return vec![x[1]],
-        Elementwise::Complex(ops::Parts::Join) => return args.concat(),
+        Elementwise::Complex(ComplexOp::Real) => return vec![x[0]],
+        Elementwise::Complex(ComplexOp::Imaginary) => return vec![x[1]],
+        Elementwise::Complex(ComplexOp::Join) => return args.concat(),
         Elementwise::Fma => unreachable!("it takes only real floats"),
     };
     vec![complex.re, complex.im]

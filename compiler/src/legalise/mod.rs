@@ -53,6 +53,11 @@ trait Lowering {
     ) -> Parts<'t>;
 }
 
+/// Whether its decomposition is calls of other routines.
+fn is_nested(routine: &Routine) -> bool {
+    matches!(routine, Routine::Fft(_, lengths) if lengths.len() > 1)
+}
+
 #[derive(Clone, Copy)]
 struct Legaliser<'a>(&'a dyn Lowering);
 
@@ -98,6 +103,7 @@ impl Legaliser<'_> {
         mut parts: &[Term<'t>],
         types: impl IntoIterator<Item = &'a Type>,
     ) -> Vec<Parts<'t>> {
+        // They are too few only after a type error, which the trace has noted.
         let next = |ty| parts.split_off(..self.part_types(ty).len()).unwrap_or_default().to_vec();
         types.into_iter().map(next).collect()
     }
@@ -142,7 +148,8 @@ impl Legaliser<'_> {
                 return Ok(in_memory(Call::Host(HostCall { results: packed, ..call.clone() })));
             }
             // A device may have a kernel for it, unless it is made of others.
-            Compound::Call(Call::Routine { routine, operands, decomposition }) if !matches!(routine, Routine::Fft(_, lengths) if lengths.len() > 1) =>
+            Compound::Call(Call::Routine { routine, operands, decomposition })
+                if !is_nested(routine) =>
             {
                 let decomposition = self.program(decomposition)?.into_owned().into();
                 return Ok(in_memory(Call::Routine {

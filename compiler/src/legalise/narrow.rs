@@ -8,7 +8,7 @@
 use super::{Lowering, Parts};
 use crate::composite::float8::{decode, encode};
 use crate::ops::{Binary, Elementwise, Op, Pool, Reduce, Unary};
-use crate::{DType, Node, Scalar, Term, Trace, Type};
+use crate::{DType, Node, Term, Trace, Type};
 
 pub(super) struct Widening;
 
@@ -85,7 +85,7 @@ impl Lowering for Widening {
             Op::Reduce(Reduce { combiner: combiner @ (Binary::Max | Binary::Min), .. })
             | Op::Pool(Pool { combiner: combiner @ (Binary::Max | Binary::Min), .. }) => {
                 let extreme = trace.apply(op.clone(), &values());
-                let identity = combiner.identity(ty.dtype).map_or(0.0, Scalar::to_f64);
+                let identity = combiner.identity(ty.dtype).expect("an extreme has one").to_f64();
                 convert(extreme.with(*combiner, extreme.like(identity)), ty.dtype)
             }
             // bf16 holds every narrow float, and lets tensor cores multiply them.

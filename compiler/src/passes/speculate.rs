@@ -107,7 +107,7 @@ impl<'t> Guess<'t> {
         let flagged = match compound {
             Compound::Call(Call::Host(call)) => {
                 self.has_failed = Some(self.flag().like(1.0));
-                let token = args.last().copied().filter(|_| call.has_effect);
+                let token = if call.has_effect { args.last().copied() } else { None };
                 return Ok(call.results.iter().map(|ty| trace.zeros(ty)).chain(token).collect());
             }
             Compound::Call(call) if needs_flag => {

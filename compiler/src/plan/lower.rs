@@ -417,7 +417,7 @@ impl Bufferiser<'_> {
         let graph = self.graph;
         let mut inputs =
             Vec::from_iter(args.iter().map(|&arg| (self.buffer_of(arg), graph[arg].ty.bytes())));
-        let token = inputs.pop_if(|_| call.has_effect);
+        let token = if call.has_effect { inputs.pop() } else { None };
         let outputs = Vec::from_iter(call.results.iter().map(|ty| (self.allocate(ty), ty.bytes())));
         let results = outputs.iter().chain(&token).map(|&(buffer, _)| buffer).collect();
         self.steps.push(Step::Host(HostStep { function: call.function, inputs, outputs }));

@@ -26,11 +26,10 @@ pub(super) fn thread_tokens(module: &mut Operation) -> bool {
         }
         threading.functions = found;
     }
-    let has_effects = threading.functions.contains("main");
-    if has_effects {
-        threading.functions_within(module);
-    }
-    has_effects
+    let main = module.main().map(|main| main.symbol("sym_name").to_owned());
+    let Some(main) = main.filter(|name| threading.functions.contains(name)) else { return false };
+    threading.functions_within(module, &main);
+    true
 }
 
 struct Threading {
@@ -60,12 +59,12 @@ impl Threading {
         format!("token {}", self.tokens)
     }
 
-    fn functions_within(&mut self, operation: &mut Operation) {
+    fn functions_within(&mut self, operation: &mut Operation, main: &str) {
         let name = operation.symbol("sym_name").to_owned();
         for block in &mut operation.regions {
             if operation.name != "func.func" {
-                block.body.iter_mut().for_each(|inner| self.functions_within(inner));
-            } else if name == "main" {
+                block.body.iter_mut().for_each(|inner| self.functions_within(inner, main));
+            } else if name == main {
                 let token = self.new_token();
                 self.block(block, token.clone());
                 block.body.insert(0, first_token(token, operation.at));

@@ -28,14 +28,11 @@ pub(super) fn main(
             device_count = operation.symbol(name).parse().unwrap_or(1).max(device_count);
         }
         if let ("func.func", [body]) = (&*operation.name, &operation.regions[..]) {
-            functions.insert(operation.symbol("sym_name"), (operation, body));
+            functions.insert(operation.symbol("sym_name"), body);
         }
     });
-    let only = functions.values().next().filter(|_| functions.len() == 1);
-    let &(main, body) = functions
-        .get("main")
-        .or(only)
-        .ok_or_else(|| module.invalid("there is no function `main`"))?;
+    let main = module.main().ok_or_else(|| module.invalid("there is no function `main`"))?;
+    let body = &main.regions[0];
     let lowering = Lowering {
         functions,
         sources: Sources::new(locations),
@@ -52,7 +49,7 @@ pub(super) fn main(
         annotation(main, list, at, "mhlo.layout_mode").and_then(Attribute::word).map(String::from)
     };
     let arguments = 0..body.parameters.len();
-    let results = 0..graph.outputs.len() - usize::from(returns_token);
+    let results = 0..graph.outputs.len().saturating_sub(returns_token.into());
     for at in arguments.clone() {
         if argument(at, "tf.aliasing_output").is_some() || is_marked(at, "jax.buffer_donor") {
             graph.donated.push(at);
@@ -107,7 +104,7 @@ fn check_types<'a>(
 }
 
 struct Lowering<'a> {
-    functions: HashMap<&'a str, (&'a Operation, &'a Block)>,
+    functions: HashMap<&'a str, &'a Block>,
     sources: Sources<'a>,
     default: Precision,
     device_count: usize,
@@ -140,7 +137,7 @@ impl<'a> Lowering<'a> {
         let name = name.trim_start_matches('@');
         self.functions
             .get(name)
-            .map(|it| it.1)
+            .copied()
             .ok_or_else(|| caller.invalid(format!("there is no function `{name}`")))
     }
 

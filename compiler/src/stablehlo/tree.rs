@@ -94,6 +94,20 @@ impl Operation {
         }
     }
 
+    /// The function of this module that is called `main`, or else its only one.
+    pub fn main(&self) -> Option<&Self> {
+        let mut functions = Vec::new();
+        self.walk(&mut |inner| {
+            if inner.name == "func.func" && inner.regions.len() == 1 {
+                functions.push(inner);
+            }
+        });
+        match functions[..] {
+            [only] => Some(only),
+            _ => functions.into_iter().rfind(|function| function.symbol("sym_name") == "main"),
+        }
+    }
+
     pub fn is_terminator(&self) -> bool {
         matches!(&*self.name, "func.return" | "stablehlo.return" | "sdy.return")
     }

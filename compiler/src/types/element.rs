@@ -47,6 +47,7 @@ macro_rules! element_types {
     };
 }
 
+// The native types come first.
 element_types! {
     Bool "i1" 8 Bool, "`bool`";
     I8 "i8" 8 Signed, "`i8`";

@@ -3,7 +3,7 @@
 import atexit
 import ctypes
 import itertools
-import math
+import secrets
 import traceback
 import weakref
 from collections.abc import Callable, Sequence
@@ -14,7 +14,8 @@ import numpy as np
 
 from . import library
 
-_numbers = itertools.count()
+# A program that another process has lowered should find none of these.
+_numbers = itertools.count(1 + secrets.randbits(62))
 _by_number: "weakref.WeakValueDictionary[int, Callback]" = weakref.WeakValueDictionary()
 
 
@@ -30,23 +31,22 @@ class Callback:
         self.number = next(_numbers)
         _by_number[self.number] = self
 
-    def __call__(self, argument_addresses: Any, result_addresses: Any) -> None:
+    def __call__(self, operands: Sequence[library.Operand]) -> None:
+        avals = [*self.parameters, *self.results]
+        arrays = [_view(aval, operand) for aval, operand in zip(avals, operands, strict=True)]
         # The function may keep its arguments, and their memory is the plugin's.
-        arguments = [_at(*pair).copy() for pair in zip(self.parameters, argument_addresses)]
-        values = self.function(*arguments)
+        values = self.function(*(array.copy() for array in arrays[: len(self.parameters)]))
         if len(values) != len(self.results):
             raise RuntimeError(
                 "Mismatched number of outputs from callback. "
                 f"Expected: {len(self.results)}, Actual: {len(values)}"
             )
-        for position, (value, expected) in enumerate(zip(values, self.results)):
-            _at(expected, result_addresses[position])[...] = _checked(value, expected, position)
+        for position, result in enumerate(arrays[len(self.parameters) :]):
+            result[...] = _checked(values[position], result, position)
 
 
-def _at(aval: Any, address: int) -> Any:
-    """The array of this type whose elements are at `address`."""
-    size = math.prod(aval.shape) * aval.dtype.itemsize
-    memory = (ctypes.c_char * size).from_address(address)
+def _view(aval: Any, operand: library.Operand) -> Any:
+    memory = (ctypes.c_char * operand.bytes).from_address(operand.address)
     return np.ndarray(aval.shape, aval.dtype, memory)
 
 
@@ -66,9 +66,12 @@ def _checked(value: Any, expected: Any, position: int) -> Any:
     )
 
 
-def _handle(number: int, arguments: Any, results: Any, report: Any, sink: int) -> int:
+def _handle(number: int, operands: Any, count: int, report: Any, sink: int) -> int:
     try:
-        _by_number[number](arguments, results)
+        if number in _by_number:
+            _by_number[number](operands[:count])
+        elif number != library.NOTHING:
+            raise LookupError("it is a function of another process")
     except BaseException as error:  # noqa: BLE001 (none can pass through the plugin)
         summary = traceback.format_exception_only(error)[0].splitlines()[0]
         message = f"{summary}\n{traceback.format_exc()}".encode(errors="replace")

@@ -169,6 +169,9 @@ def _emit_callback(
     has_side_effect: bool,
 ) -> Any:
     mlir = _private("interpreters.mlir")
+    # A random key crosses as its data.
+    physical = _private("core").physical_aval
+    parameters, results = ([physical(aval) for aval in it] for it in (parameters, results))
     callback = callbacks.Callback(function, parameters, results)
     ctx.module_context.add_host_callback(callback)
     types = [

@@ -5,11 +5,19 @@ from pathlib import Path
 
 PATH = Path(__file__).with_name("libminxla_pjrt.so")
 
-Addresses = ctypes.POINTER(ctypes.c_void_p)
+
+class Operand(ctypes.Structure):
+    """The memory of a callback's argument or result."""
+
+    _fields_ = (("address", ctypes.c_void_p), ("bytes", ctypes.c_size_t))
+
+
 Report = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_size_t)
 Handler = ctypes.CFUNCTYPE(
-    ctypes.c_uint32, ctypes.c_uint64, Addresses, Addresses, Report, ctypes.c_void_p
+    ctypes.c_uint32, ctypes.c_uint64, ctypes.POINTER(Operand), ctypes.c_size_t, Report, ctypes.c_void_p
 )
+# The number of a callback that does nothing.
+NOTHING = 0
 # What a handler returns on success.
 SUCCESS = 0x600D_CA11
 

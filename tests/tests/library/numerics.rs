@@ -248,6 +248,11 @@ fn singular_and_wrong_arguments_give_nan_or_an_error() {
         linalg::svdvals(&matrix([f32::NAN, 0.0, 0.0, 1.0])).to_vec::<f32>().unwrap()[0].is_nan()
     );
 
+    let halves = identity(130).astype(DType::Bf16);
+    assert_eq!(linalg::matrix_rank(&halves).item::<i32>().unwrap(), 130);
+    let slopes = grad(|a: &Array| linalg::pinv(a).sum_all())(&identity(2));
+    assert_close(&slopes, &-identity(2).ones_like(), 1e-14, "the gradient of pinv");
+
     let tall = noise(F32, &[3, 2], &CPU);
     let mistakes = [
         (linalg::inv(&tall), "square"),
@@ -302,7 +307,7 @@ fn derivatives_match_finite_differences() {
                 (f(&(&a + &direction * step)) - f(&(&a - &direction * step))) / (2.0 * step);
             assert_close(&tangent, &difference, 1e-6, &what);
 
-            let weights = noise(tangent.dtype().unwrap(), tangent.shape().unwrap(), &CPU);
+            let weights = noise(tangent.dtype().unwrap(), tangent.shape().unwrap(), &CPU).exp();
             let gradient = grad(|a: &Array| (f(a) * &weights).real().sum_all())(&a);
             let along = |x: Array| x.real().sum_all();
             assert_close(&along(gradient * &direction), &along(tangent * &weights), 1e-10, &what);

@@ -49,7 +49,7 @@ impl<'t> Tridiagonalisation<'t> {
             let correction = vector.dot(w.adjoint()).dot(v) + vector.dot(v.adjoint()).dot(w);
             let image =
                 ((a.dot(vector.t()).t() - correction) * tau).only_where(a.column_numbers().gt(at));
-            let along_vector = (image.conj() * vector).reduce_rows(Binary::Add) * tau * 0.5;
+            let along_vector = (image.conj() * vector).reduce_each_row(Binary::Add) * tau * 0.5;
             [
                 a,
                 v.with_row(at, vector),

@@ -21,15 +21,15 @@ impl<'t> Reflector<'t> {
     /// The one that clears the elements of the row `x` after position `at`, and leaves those before.
     pub fn clearing(x: Matrix<'t>, at: Matrix<'t>) -> Self {
         let is_head = x.column_numbers().eq(at);
-        let head = x.only_where(is_head).reduce_rows(Binary::Add);
+        let head = x.only_where(is_head).reduce_each_row(Binary::Add);
         let tail = x.only_where(x.column_numbers().gt(at));
-        let tail_size = tail.size().reduce_rows(Binary::Max);
+        let tail_size = tail.size().reduce_each_row(Binary::Max);
         let is_needless = tail_size.eq(0.0) & head.imaginary().eq(0.0);
 
         // In units of the largest element, no square overflows, and none that matters underflows.
         let unit = is_needless.select(tail_size.constant(1.0), tail_size.max(head.size()));
         let (alpha, tail) = (head / unit, tail / unit);
-        let norm = (alpha.squared_size() + tail.squared_size().reduce_rows(Binary::Add)).sqrt();
+        let norm = (alpha.squared_size() + tail.squared_size().reduce_each_row(Binary::Add)).sqrt();
         // The sign opposite to the head's avoids cancellation.
         let beta = alpha.real().lt(0.0).select(norm, -norm);
         let vector =
@@ -111,12 +111,12 @@ pub(super) fn factor(a: Matrix) -> (Reflectors, Matrix) {
 }
 
 fn factor_in_blocks(a: Matrix, blocking: Blocking) -> (Reflectors, Matrix) {
-    let is_wide = a.columns() > a.rows();
-    let half = blocking.split(a.columns()).map(|half| half.min(PANELS_PER_BLOCK * blocking.panel));
-    let Some(width) = (if is_wide { Some(half.unwrap_or(usize::MAX).min(a.rows())) } else { half })
-    else {
+    // The first step takes a block, or half of one, and no more columns than there are rows to clear.
+    let half = blocking.split(a.columns()).unwrap_or(a.columns());
+    let width = half.min(PANELS_PER_BLOCK * blocking.panel).min(a.rows());
+    if width == a.columns() {
         return panel(a);
-    };
+    }
     let (left, right) = a.split_columns(width);
     let (first, r_left) = factor_in_blocks(left, blocking);
     let (r_right, rest) = first.adjoint_times(right, blocking).split_rows(width);

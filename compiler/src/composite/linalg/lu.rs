@@ -20,9 +20,11 @@ pub(super) struct Factors<'t> {
 
 pub(super) fn factor(a: Matrix, blocking: Blocking) -> Factors {
     let is_wide = a.columns() > a.rows();
-    let Some(half) = (if is_wide { Some(a.rows()) } else { blocking.split(a.columns()) }) else {
+    // The columns of a wide matrix that have no pivot need only a solve.
+    let half = if is_wide { a.rows() } else { blocking.split(a.columns()).unwrap_or(a.columns()) };
+    if half == a.columns() {
         return panel(a);
-    };
+    }
     let (left, right) = a.split_columns(half);
     let first = factor(left, blocking);
     let (l_top, l_bottom) = first.packed.split_rows(half);
@@ -53,12 +55,12 @@ fn panel(a: Matrix) -> Factors {
 
             // The first of the largest, or with a NaN among them, the row that is there.
             let sizes = positions.ge(at).select(column.size(), -1.0);
-            let is_largest = sizes.eq(sizes.reduce_rows(Binary::Max));
-            let first_largest = is_largest.select(positions, NO_ROW).reduce_rows(Binary::Min);
+            let is_largest = sizes.eq(sizes.reduce_each_row(Binary::Max));
+            let first_largest = is_largest.select(positions, NO_ROW).reduce_each_row(Binary::Min);
             let swapped_with = first_largest.lt(NO_ROW).select(first_largest, at);
             let is_pivot = positions.eq(swapped_with);
             let pivot_row =
-                positions.column_numbers().only_where(is_pivot).reduce_rows(Binary::Add);
+                positions.column_numbers().only_where(is_pivot).reduce_each_row(Binary::Add);
 
             // The pivot's row has finished elements of `L`, and then untouched ones of the matrix.
             let row = columns.take_columns(pivot_row).t();

@@ -74,6 +74,7 @@ pub(super) struct Matrix<'t>(Term<'t>);
 
 /// Shapes and views.
 impl<'t> Matrix<'t> {
+    /// After a type error, which the trace has noted, it may have any rank, and counts as empty.
     fn shape(self) -> [usize; 4] {
         self.0.ty().shape.try_into().unwrap_or_default()
     }
@@ -208,7 +209,7 @@ impl<'t> Matrix<'t> {
 
     /// Its diagonal, as a column.
     pub fn diagonal(self) -> Self {
-        self.only_where(self.on_diagonal()).reduce_rows(Binary::Add)
+        self.only_where(self.on_diagonal()).reduce_each_row(Binary::Add)
     }
 
     /// Its row `at`, which is the same for the whole batch.
@@ -296,7 +297,7 @@ macro_rules! elementwise {
 
 elementwise! {
     conj Term::conj, real Term::real, imaginary Term::imaginary, abs Term::abs, sqrt Term::sqrt,;
-    eq Eq lt Lt gt Gt ge Ge;
+    eq Eq lt Lt le Le gt Gt ge Ge;
     Add add Add Sub sub Sub Mul mul Mul Div div Div BitAnd bitand And BitOr bitor Or Shr shr ShiftRightLogical
 }
 
@@ -318,17 +319,17 @@ impl std::ops::Not for Matrix<'_> {
 
 /// A matrix, or a number that takes the real type of the other operand.
 pub(super) trait Operand<'t> {
-    fn beside(self, other: Matrix<'t>) -> Matrix<'t>;
+    fn to_meet(self, other: Matrix<'t>) -> Matrix<'t>;
 }
 
 impl<'t> Operand<'t> for Matrix<'t> {
-    fn beside(self, _: Self) -> Self {
+    fn to_meet(self, _: Self) -> Self {
         self
     }
 }
 
 impl<'t> Operand<'t> for f64 {
-    fn beside(self, other: Matrix<'t>) -> Matrix<'t> {
+    fn to_meet(self, other: Matrix<'t>) -> Matrix<'t> {
         other.real().constant(self)
     }
 }
@@ -352,7 +353,7 @@ impl<'t> Matrix<'t> {
 
     /// A real operand may meet a complex one, and then scales each of its parts.
     fn with(self, op: Elementwise, other: impl Operand<'t>) -> Self {
-        let [x, y] = aligned([self, other.beside(self)]);
+        let [x, y] = aligned([self, other.to_meet(self)]);
         Self(match (op, x.dtype().is_complex(), y.dtype().is_complex()) {
             (Elementwise::Binary(Binary::Mul | Binary::Div), true, false) => {
                 x.real().with(op, y).plus_i(x.imaginary().with(op, y))
@@ -373,7 +374,7 @@ impl<'t> Matrix<'t> {
 
     /// `a` where it is true, and `b` elsewhere.
     pub fn select(self, a: Self, b: impl Operand<'t>) -> Self {
-        let [condition, a, b] = aligned([self, a, b.beside(a)]);
+        let [condition, a, b] = aligned([self, a, b.to_meet(a)]);
         let dtype = if a.dtype().is_complex() { a.dtype() } else { b.dtype() };
         Self(condition.select(a.convert(dtype), b.convert(dtype)))
     }
@@ -398,12 +399,12 @@ impl<'t> Matrix<'t> {
     }
 
     /// The column in which each row has been combined.
-    pub fn reduce_rows(self, combiner: Binary) -> Self {
+    pub fn reduce_each_row(self, combiner: Binary) -> Self {
         self.reduce(combiner, COLUMNS)
     }
 
     /// The row in which each column has been combined.
-    pub fn reduce_columns(self, combiner: Binary) -> Self {
+    pub fn reduce_each_column(self, combiner: Binary) -> Self {
         self.reduce(combiner, ROWS)
     }
 

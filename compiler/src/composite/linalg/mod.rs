@@ -8,6 +8,7 @@
 //! Every loop has a fixed trip count, so no input can make one hang, and a GPU never waits for the
 //! host. [`Routine`](crate::ops::Routine) says what each function returns.
 
+pub mod arrays;
 mod cholesky;
 mod eigh;
 mod householder;
@@ -18,7 +19,7 @@ mod svd;
 mod triangular;
 mod tridiagonal;
 
-use crate::ops::{Dot, Precision, Triangle};
+use crate::ops::{Binary, Triangle};
 use crate::{DType, Term};
 use householder::Reflectors;
 use matrix::{Batch, Matrix};
@@ -82,6 +83,21 @@ pub(super) fn svd(a: Term, is_complete: bool) -> [Term; 3] {
     [batch.matrices(left), batch.vectors(values), batch.matrices(right.adjoint())]
 }
 
+pub(super) fn pseudoinverse(a: Term) -> Term {
+    let (batch, a) = Batch::of(a);
+    let factors = svd::decompose(a, false);
+    let scaled = (factors.left.adjoint() / factors.values).only_where(factors.are_significant());
+    batch.matrices(factors.right.dot(scaled))
+}
+
+/// How many singular values the pseudoinverse keeps, for a batch of matrices of floats.
+pub fn rank(a: Term) -> Term {
+    let (batch, matrix) = Batch::of(a);
+    let is_kept = svd::decompose(matrix, false).are_significant();
+    let count = is_kept.convert(DType::I32).reduce_each_column(Binary::Add);
+    batch.vectors(count).reshape(&a.ty().shape[..a.ty().rank() - 2])
+}
+
 pub(super) fn geqrf(a: Term) -> [Term; 2] {
     let (batch, a) = Batch::of(a);
     let (Reflectors { vectors, taus }, r) = householder::factor(a);
@@ -113,28 +129,4 @@ pub(super) fn gtsv<'t>(b: Term<'t>, diagonals: [Term<'t>; 3], perturbs: bool) ->
 pub(crate) fn order_after_swaps(pivots: Term, rows: usize) -> Term {
     let (batch, pivots) = Batch::of(pivots.reshape(&[&pivots.ty().shape[..], &[1]].concat()));
     batch.vectors(lu::order_after_swaps(pivots, rows))
-}
-
-/// The transposes of a batch of matrices.
-pub fn transposed(a: Term) -> Term {
-    let last = a.ty().rank().saturating_sub(1);
-    a.move_axis(last, last.saturating_sub(1))
-}
-
-/// Their conjugate transposes.
-pub fn adjoint(a: Term) -> Term {
-    transposed(a).conj()
-}
-
-/// The products of two batches of one shape.
-pub fn product<'t>(a: Term<'t>, b: Term<'t>) -> Term<'t> {
-    let rows = a.ty().rank().saturating_sub(2);
-    let batch = [(); 2].map(|()| (0..rows).collect());
-    a.with(Dot { batch, contracting: [vec![rows + 1], vec![rows]], precision: Precision::Full }, b)
-}
-
-/// For each element of a batch, how far it is below its matrix's diagonal.
-pub fn depth_below_diagonal(a: Term) -> Term {
-    let rows = a.ty().rank().saturating_sub(2);
-    a.positions(rows, DType::I32) - a.positions(rows + 1, DType::I32)
 }

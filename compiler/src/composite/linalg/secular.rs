@@ -21,7 +21,7 @@ pub(super) fn decompose<'t>(
     diagonal: Matrix<'t>,
     subdiagonal: Matrix<'t>,
 ) -> (Matrix<'t>, Matrix<'t>) {
-    let largest = diagonal.abs().max(subdiagonal.abs()).reduce_columns(Binary::Max);
+    let largest = diagonal.abs().max(subdiagonal.abs()).reduce_each_column(Binary::Max);
     let unit = power_of_two_below(largest);
     let (values, vectors) = divide(diagonal / unit, subdiagonal / unit, BEYOND_SPECTRUM);
     let is_finite = largest.lt(f64::INFINITY);
@@ -81,17 +81,17 @@ fn conquer<'t>(poles: Matrix<'t>, z: Matrix<'t>, rho: Matrix<'t>) -> (Matrix<'t>
     let others = poles.t();
     let is_earlier =
         poles.lt(others) | poles.eq(others) & poles.row_numbers().lt(others.column_numbers());
-    let ranks = is_earlier.convert(dtype).reduce_columns(Binary::Add).t();
+    let ranks = is_earlier.convert(dtype).reduce_each_column(Binary::Add).t();
     let roots = others.column_numbers().convert(dtype);
     let is_last = roots.eq((size - 1) as f64);
-    let left_poles = poles.only_where(ranks.eq(roots)).reduce_columns(Binary::Add);
+    let left_poles = poles.only_where(ranks.eq(roots)).reduce_each_column(Binary::Add);
     let right_poles = left_poles.split_columns(1).1.padded(1, size);
     let from_left = poles - left_poles + (ranks - roots) * spacing;
     let from_right = poles - right_poles + (ranks - roots - 1.0) * spacing;
 
     // Each root is found as an offset from the nearer pole, so that its distance to that is accurate.
     let half_gap = (right_poles - left_poles + spacing) * 0.5;
-    let reach = is_last.select(weights.reduce_columns(Binary::Add) * 2.0, half_gap);
+    let reach = is_last.select(weights.reduce_each_column(Binary::Add) * 2.0, half_gap);
     let is_near_left = is_last | secular(weights, from_left - reach).gt(0.0);
     let from_origin = is_near_left.select(from_left, from_right);
     let offsets = bisect(weights, from_origin, is_near_left.select(reach, -reach));
@@ -101,10 +101,10 @@ fn conquer<'t>(poles: Matrix<'t>, z: Matrix<'t>, rho: Matrix<'t>) -> (Matrix<'t>
     // Each root is paired with the pole beyond it, so that no partial product overflows or underflows.
     let from_partner =
         roots.lt(ranks).select(from_left, is_last.select(z.constant(-1.0), from_right));
-    let exact_size = (from_root / from_partner).reduce_rows(Binary::Mul).sqrt();
+    let exact_size = (from_root / from_partner).reduce_each_row(Binary::Mul).sqrt();
     let exact = z.lt(0.0).select(-exact_size, exact_size);
     let unscaled = exact * (offsets.abs() / from_root);
-    let vectors = unscaled / (unscaled * unscaled).reduce_columns(Binary::Add).sqrt();
+    let vectors = unscaled / (unscaled * unscaled).reduce_each_column(Binary::Add).sqrt();
     // Products of such small elements would be subnormal, which some CPUs are slow at.
     let vectors = vectors.only_where(vectors.abs().gt(dtype.epsilon().powi(2)));
 
@@ -118,7 +118,7 @@ fn conquer<'t>(poles: Matrix<'t>, z: Matrix<'t>, rho: Matrix<'t>) -> (Matrix<'t>
 
 /// The secular function at the points from which the poles have these `distances`. It increases.
 fn secular<'t>(weights: Matrix<'t>, distances: Matrix<'t>) -> Matrix<'t> {
-    (weights / distances).reduce_columns(Binary::Add) + 1.0
+    (weights / distances).reduce_each_column(Binary::Add) + 1.0
 }
 
 /// The offset of each root, which is between 0 and `reach`. Floats are ordered as their bits are, so

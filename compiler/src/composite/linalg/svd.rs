@@ -7,11 +7,23 @@
 
 use super::matrix::Matrix;
 use super::{eigh, householder};
+use crate::ops::Binary;
 
 pub(super) struct Factors<'t> {
     pub left: Matrix<'t>,
     pub values: Matrix<'t>,
     pub right: Matrix<'t>,
+}
+
+impl<'t> Factors<'t> {
+    /// Which values are more than `max(m, n)` rounding errors of the largest.
+    pub fn are_significant(&self) -> Matrix<'t> {
+        let size = self.left.rows().max(self.right.rows());
+        let floor = self.values.reduce_each_column(Binary::Max)
+            * (size as f64 * self.values.dtype().epsilon());
+        // A NaN is kept, so that it shows.
+        !self.values.le(floor)
+    }
 }
 
 pub(super) fn decompose(a: Matrix, is_complete: bool) -> Factors {

@@ -53,7 +53,7 @@ fn without_first_unknown(equation: Matrix) -> Matrix {
 
 /// No pivot is left smaller than a rounding error of the largest coefficient.
 fn with_pivots_raised(coefficients: Matrix) -> Matrix {
-    let largest = coefficients.size().reduce_rows(Binary::Max).reduce_columns(Binary::Max);
+    let largest = coefficients.size().reduce_each_row(Binary::Max).reduce_each_column(Binary::Max);
     let floor = largest.gt(0.0).select(largest, 1.0) * coefficients.dtype().epsilon();
     let (pivots, others) = coefficients.split_columns(1);
     let raised = pivots + pivots.real().lt(0.0).select(-floor, floor);

@@ -23,12 +23,12 @@ pub enum Elementwise {
     /// The same bits in another type of that width.
     Bitcast(DType),
     /// What takes complex numbers apart, or puts them together.
-    Complex(Parts),
+    Complex(ComplexOp),
 }
 
 /// An operation between complex numbers and their parts. No kernel sees one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Parts {
+pub enum ComplexOp {
     /// The real part.
     Real,
     /// The imaginary part.
@@ -180,15 +180,15 @@ impl Rules for Elementwise {
             Self::Fma => "fma",
             Self::Convert(_) => "convert",
             Self::Bitcast(_) => "bitcast_convert",
-            Self::Complex(Parts::Real) => "real",
-            Self::Complex(Parts::Imaginary) => "imag",
-            Self::Complex(Parts::Join) => "complex",
+            Self::Complex(ComplexOp::Real) => "real",
+            Self::Complex(ComplexOp::Imaginary) => "imag",
+            Self::Complex(ComplexOp::Join) => "complex",
         }
     }
 
     fn infer(&self, args: &[&Type]) -> Result<Type, String> {
         let (x, y) = match self {
-            Self::Binary(_) | Self::Compare(_) | Self::Complex(Parts::Join) => {
+            Self::Binary(_) | Self::Compare(_) | Self::Complex(ComplexOp::Join) => {
                 exactly(args).map(|[x, y]| (x, y))?
             }
             Self::Select | Self::Fma => exactly(args).map(|[_, x, y]| (x, y))?,
@@ -207,7 +207,9 @@ impl Rules for Elementwise {
                 let is_as_wide = to.as_integer(false) == x.dtype.as_integer(false);
                 (is_as_wide && REALS(to) && REALS(x.dtype) || to == x.dtype && INEXACT(to), to)
             }
-            Self::Complex(Parts::Join) => (x.dtype == x.dtype.complex().real(), x.dtype.complex()),
+            Self::Complex(ComplexOp::Join) => {
+                (x.dtype == x.dtype.complex().real(), x.dtype.complex())
+            }
             Self::Complex(_) => (x.dtype.is_complex(), x.dtype.real()),
         };
         require!(takes, "it does not take {}", args[0].dtype);
@@ -268,8 +270,8 @@ impl Rules for Elementwise {
             Self::Select => chosen(site, index, t),
             Self::Fma if index == 2 => t,
             Self::Fma => t * site.args[1 - index],
-            Self::Complex(Parts::Join) if index == 0 => t.plus_i(x.like(0.0)),
-            Self::Complex(Parts::Join) => x.like(0.0).plus_i(t),
+            Self::Complex(ComplexOp::Join) if index == 0 => t.plus_i(x.like(0.0)),
+            Self::Complex(ComplexOp::Join) => x.like(0.0).plus_i(t),
             Self::Convert(_) | Self::Complex(_) => site.replacing(0, t),
             Self::Compare(_) | Self::Bitcast(_) => return None,
         })
@@ -284,12 +286,12 @@ impl Rules for Elementwise {
             }
             (Self::Select, _) => Some(chosen(site, index, ct)),
             // As in JAX, the transpose takes no conjugate: a cotangent `c` stands for `t ↦ Re(c t)`.
-            (Self::Convert(_) | Self::Complex(Parts::Real), _) => {
+            (Self::Convert(_) | Self::Complex(ComplexOp::Real), _) => {
                 Some(ct.convert(site.args[0].dtype()))
             }
-            (Self::Complex(Parts::Imaginary), _) => Some(ct.like(0.0).plus_i(-ct)),
-            (Self::Complex(Parts::Join), 0) => Some(ct.real()),
-            (Self::Complex(Parts::Join), _) => Some(-ct.imaginary()),
+            (Self::Complex(ComplexOp::Imaginary), _) => Some(ct.like(0.0).plus_i(-ct)),
+            (Self::Complex(ComplexOp::Join), 0) => Some(ct.real()),
+            (Self::Complex(ComplexOp::Join), _) => Some(-ct.imaginary()),
             _ => None,
         }
     }

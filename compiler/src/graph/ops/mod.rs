@@ -25,7 +25,7 @@ pub use compound::{Compound, Extent, Fold};
 pub(crate) use conv::regroup;
 pub use conv::{Axes, Conv};
 pub use dot::{Dot, Precision};
-pub use elementwise::{Binary, Elementwise, Parts, Relation, Unary};
+pub use elementwise::{Binary, ComplexOp, Elementwise, Relation, Unary};
 pub use gather::Gather;
 pub(crate) use loops::trip_count;
 pub use movement::{Movement, Padding, Span};
@@ -243,6 +243,13 @@ impl Op {
             Compound::Call(Call::Host(call)) => Some(call),
             _ => None,
         }
+    }
+
+    /// Whether it asks the host for a seed, here or in a body. It then gives something new each time.
+    pub(crate) fn draws_seed(&self) -> bool {
+        let mut regions = self.compound().into_iter().flat_map(Compound::regions);
+        self.host_call().is_some_and(|call| call.function == HostFunction::Seed)
+            || regions.any(|region| region.draws_seed)
     }
 
     /// Whether it calls a function of the program's client.

@@ -30,6 +30,8 @@ pub enum Routine {
         /// Whether `U` and `V` are square.
         is_complete: bool,
     },
+    /// The Moore-Penrose pseudoinverse, without the singular values that are only rounding errors.
+    Pseudoinverse,
     /// A part of a factorisation, in the form that LAPACK gives it.
     Lapack(Lapack),
 }
@@ -99,6 +101,7 @@ impl Routine {
             Self::Qr { .. } => "qr",
             Self::Eigh => "eigh",
             Self::Svd { .. } => "svd",
+            Self::Pseudoinverse => "pinv",
             Self::Lapack(Lapack::Geqrf) => "geqrf",
             Self::Lapack(Lapack::Orgqr) => "orgqr",
             Self::Lapack(Lapack::Sytrd) => "sytrd",
@@ -107,7 +110,7 @@ impl Routine {
     }
 
     /// Says why it cannot take `args`, if it cannot.
-    pub(crate) fn check(&self, args: &[Type]) -> Result<(), String> {
+    pub fn check(&self, args: &[Type]) -> Result<(), String> {
         let count = match self {
             Self::TriangularSolve(_) | Self::Lapack(Lapack::Orgqr) => 2,
             Self::Lapack(Lapack::Gtsv { .. }) => 4,
@@ -147,6 +150,10 @@ impl FftKind {
         let takes =
             if self == Self::RealForward { x.dtype.complex().real() } else { x.dtype.complex() };
         require!(x.dtype == takes, "it does not take {}", x.dtype);
+        require!(
+            lengths.iter().all(|&length| length <= 1 << 31),
+            "a signal can have 2^31 elements"
+        );
         let mut expected = lengths.to_vec();
         let last = expected.last_mut().ok_or("it needs an axis")?;
         if self == Self::RealInverse {

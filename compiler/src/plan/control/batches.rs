@@ -5,7 +5,7 @@ use super::{ControlJob, Fuser, Operand, refusal};
 use crate::analysis::SmallBatch;
 use crate::fusion::MAX_OPERANDS;
 use crate::kernel::{ControlKernel, SlicedOperand, Slicing};
-use crate::ops::{Compound, Op};
+use crate::ops::Compound;
 use crate::plan::buffers::{BufferId, Job, Work, WorkStep};
 use crate::plan::lower::{Arguments, Lowered, lower, lower_into};
 use crate::plan::step::Step;
@@ -19,9 +19,8 @@ impl Fuser<'_> {
         let node = &fusion[fusion.outputs[0]];
         let Some(Compound::Call(call)) = node.op.compound() else { unreachable!("it is a call") };
         let batch = SmallBatch::of(call).expect("any other has been inlined");
-        let position =
-            |&output| if let Op::Compound(_, position) = fusion[output].op { position } else { 0 };
-        let positions = Vec::from_iter(fusion.outputs.iter().map(position));
+        let positions =
+            Vec::from_iter(fusion.siblings(fusion.outputs[0]).map(|(_, position)| position));
         let operand = |(&buffer, ty): (&BufferId, &Type)| Operand { buffer, ty: ty.clone() };
         let parameters = Vec::from_iter(job.inputs.iter().zip(fusion.parameters()).map(operand));
         let inputs = Vec::from_iter(node.args.iter().map(|arg| parameters[arg.index()].clone()));

@@ -16,13 +16,15 @@ pub(super) fn repeat<'t>(site: &Site<'_, 't>) -> Lowered<Vec<Term<'t>>> {
     let state = [site.args, site.captured].concat();
     body.check(&Vec::from_iter(condition.parameters()), &Vec::from_iter(body.parameters()))
         .or_else(invalid)?;
+    let has_token = site.is_set(HAS_TOKEN) && count > 0;
     let mut results = match condition.outputs[..] {
-        [_, token] if site.is_set(HAS_TOKEN) && token.index() + 1 != count => {
+        // The last of the loop's own state is the token, which a condition with no effects returns.
+        [_, token] if has_token && token.index() != count - 1 => {
             with_effects_in_condition(site, condition, &body, state)?
         }
         _ => {
             let mut condition = Graph::clone(condition);
-            if site.is_set(HAS_TOKEN) {
+            if has_token {
                 condition.outputs.pop();
             }
             site.trace.apply_all(Compound::While { condition: condition.into(), body }, &state)

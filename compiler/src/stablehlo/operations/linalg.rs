@@ -6,7 +6,8 @@
 use super::Rule;
 use super::site::{Lowered, Site, invalid, unsupported};
 use crate::composite;
-use crate::composite::linalg::{self, adjoint, transposed};
+use crate::composite::linalg;
+use crate::composite::linalg::arrays::{adjoint, transposed};
 use crate::ops::{Binary, FftKind, Lapack, Movement, Relation, Routine, Triangle};
 use crate::{DType, Term};
 
@@ -27,11 +28,11 @@ pub(super) fn library_rule(target: &str) -> Option<Rule> {
         }
         "syevd" | "heevd" => syevd,
         "sytrd" | "hetrd" => sytrd,
-        "gesdd" | "gesvd" => |site| gesvd(site, false),
-        "gesvdj" | "gesvdp" => |site| gesvd(site, true),
-        "gtsv" | "cusparse_gtsv2_ffi" => |site| gtsv(site, false),
+        "gesdd" | "gesvd" => |site| gesvd(site, |vh| vh),
+        "gesvdj" | "gesvdp" => |site| gesvd(site, adjoint),
+        "gtsv" | "cusparse_gtsv2_ffi" => |site| gtsv(site, Lapack::Gtsv { perturbs: false }),
         "cu_tridiagonal_solve_perturbed" | "tridiagonal_solve_perturbed_ffi" => {
-            |site| gtsv(site, true)
+            |site| gtsv(site, Lapack::Gtsv { perturbs: true })
         }
         _ => return None,
     }))
@@ -95,9 +96,10 @@ impl Solve {
         let [a, b] = site.exactly()?;
         let a = if self.conjugates { a.conj() } else { a };
         // Transposing the whole equation brings `A` to the left.
-        let (a, triangle) = match self.transposes == self.is_on_left {
-            true => (transposed(a), self.triangle.transposed()),
-            false => (a, self.triangle),
+        let (a, triangle) = if self.transposes == self.is_on_left {
+            (transposed(a), self.triangle.transposed())
+        } else {
+            (a, self.triangle)
         };
         let oriented = |x| if self.is_on_left { x } else { transposed(x) };
         Ok(oriented(call(Routine::TriangularSolve(triangle), &[a, oriented(b)])?[0]))
@@ -169,8 +171,8 @@ fn sytrd<'t>(site: &Site<'_, 't>) -> Lowered<Vec<Term<'t>>> {
     Ok(with_status(site, results.into_iter().map(oriented).collect()))
 }
 
-/// The results are the matrix, the values, `U`, and `Vᴴ`, or `V` if it `returns_v`.
-fn gesvd<'t>(site: &Site<'_, 't>, returns_v: bool) -> Lowered<Vec<Term<'t>>> {
+/// The results are the matrix, the values, `U`, and what `right` makes of `Vᴴ`.
+fn gesvd<'t>(site: &Site<'_, 't>, right: fn(Term<'t>) -> Term<'t>) -> Lowered<Vec<Term<'t>>> {
     let ([a], [_, _, first, second, _]) = (site.exactly()?, &site.result_types()[..]) else {
         return invalid("it has five results");
     };
@@ -184,15 +186,15 @@ fn gesvd<'t>(site: &Site<'_, 't>, returns_v: bool) -> Lowered<Vec<Term<'t>>> {
         } else if site.configuration("transposed") == Some("true") {
             [vh, u]
         } else {
-            [u, if returns_v { adjoint(vh) } else { vh }]
+            [u, right(vh)]
         };
     Ok(with_status(site, [[a, values], vectors].concat()))
 }
 
 /// LAPACK's also returns what it has left of the diagonals, which JAX does not use.
-fn gtsv<'t>(site: &Site<'_, 't>, perturbs: bool) -> Lowered<Vec<Term<'t>>> {
+fn gtsv<'t>(site: &Site<'_, 't>, routine: Lapack) -> Lowered<Vec<Term<'t>>> {
     let [lower, diagonal, upper, b] = site.exactly()?;
-    let x = call(Routine::Lapack(Lapack::Gtsv { perturbs }), &[b, lower, diagonal, upper])?[0];
+    let x = call(Routine::Lapack(routine), &[b, lower, diagonal, upper])?[0];
     match site.operation.types.len() {
         1 => Ok(vec![x]),
         5 => Ok(with_status(site, vec![lower, diagonal, upper, x])),

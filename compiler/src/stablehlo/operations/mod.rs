@@ -15,7 +15,9 @@ mod sorting;
 pub(super) use site::{Refusal, Site};
 
 use crate::composite;
-use crate::ops::{Binary, Call, Elementwise, HostFunction, Movement, Op, Parts, Relation, Unary};
+use crate::ops::{
+    Binary, Call, ComplexOp, Elementwise, HostFunction, Movement, Op, Relation, Unary,
+};
 use crate::stablehlo::tree::Attribute;
 use crate::{DType, Scalar, Term};
 use site::{Lowered, invalid, unsupported};
@@ -107,7 +109,7 @@ fn stablehlo(name: &str) -> Option<Rule> {
             Ok(x.with(Binary::Max, low).with(Binary::Min, high))
         }),
         "compare" => One(compare),
-        "complex" => Rule::Elementwise(Elementwise::Complex(Parts::Join)),
+        "complex" => Rule::Elementwise(Elementwise::Complex(ComplexOp::Join)),
         "concatenate" => {
             One(|it| Ok(it.apply(Movement::Concatenate(it.number("dimension", None)?))))
         }

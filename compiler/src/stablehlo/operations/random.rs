@@ -37,8 +37,9 @@ pub(super) fn stateless<'t>(site: &Site<'_, 't>) -> Lowered<Term<'t>> {
 
     let dtype = site.ty.dtype;
     let wide = dtype.accumulator();
-    // In [0, 1), with as many digits as the type can hold.
-    let digits = f64::from(dtype.fraction_bits());
+    // In [0, 1), with as many digits as the type that it is used in can hold.
+    let is_uniform = site.operation.symbol("rng_distribution") == "UNIFORM";
+    let digits = f64::from(if is_uniform { dtype } else { wide }.fraction_bits());
     let unit = || (bits >> (64.0 - digits)).convert(wide) * 0.5f64.powf(digits);
     let [low, high] = [a, b].map(|bound| bound.convert(wide));
     match site.operation.symbol("rng_distribution") {

@@ -49,9 +49,10 @@ impl LoadedFft {
     }
 
     pub fn run(&self, memory: OperandMemory, tasks: Range<usize>) {
-        match self.stage.fft.dtype {
-            DType::F64 => self.run_as(&self.roots, memory, tasks),
-            _ => self.run_as(&self.single_roots, memory, tasks),
+        if self.stage.fft.dtype == DType::F64 {
+            self.run_as(&self.roots, memory, tasks)
+        } else {
+            self.run_as(&self.single_roots, memory, tasks)
         }
     }
 
@@ -122,7 +123,7 @@ impl LoadedFft {
             // A real signal has no imaginary part at these two frequencies.
             current[0][1] = [T::zero(); LANES];
             current[pairs][1] = [T::zero(); LANES];
-            unmix(current, &mut spare[..pairs], roots, true);
+            unmix(current, &mut spare[..pairs], roots, fft.kind);
             std::mem::swap(&mut current, &mut spare);
         }
         if is_inverse {
@@ -143,7 +144,7 @@ impl LoadedFft {
             done *= radix;
         }
         if is_inverse {
-            let scale = T::from(pairs).unwrap_or(T::one()).recip();
+            let scale = T::from(pairs).expect("a float holds any count").recip();
             for element in &mut current[..pairs] {
                 let [re, im] = Lanes(*element).scaled(scale).0;
                 *element = [im, re];
@@ -151,7 +152,7 @@ impl LoadedFft {
         }
         if fft.kind == FftKind::RealForward {
             current[pairs] = current[0];
-            unmix(current, &mut spare[..=pairs], roots, false);
+            unmix(current, &mut spare[..=pairs], roots, fft.kind);
             current = spare;
         }
 
@@ -167,18 +168,13 @@ impl LoadedFft {
 /// From the transform `Z` of a real signal's pairs to its own, or back:
 /// `(Zₖ + Z̄ₕ₋ₖ) / 2 - i wᵏ (Zₖ - Z̄ₕ₋ₖ) / 2`, where the inverse has the conjugate of `i wᵏ`.
 #[inline(always)]
-fn unmix<T: NdFloat>(
-    from: &[Element<T>],
-    to: &mut [Element<T>],
-    roots: &[[T; 2]],
-    is_inverse: bool,
-) {
+fn unmix<T: NdFloat>(from: &[Element<T>], to: &mut [Element<T>], roots: &[[T; 2]], kind: FftKind) {
     let half = (T::one() + T::one()).recip();
     for (k, result) in to.iter_mut().enumerate() {
         let own = Lanes(from[k]).scaled(half);
         let mirrored = Lanes(from[roots.len() / 2 - k]).scaled(half).conj();
         let [re, im] = roots[k];
-        let factor = [im, if is_inverse { re } else { -re }];
+        let factor = [im, if kind == FftKind::RealInverse { re } else { -re }];
         *result = (own + mirrored + (own - mirrored).times(factor)).0;
     }
 }
