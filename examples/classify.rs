@@ -1,10 +1,10 @@
 //! Says what a photo shows, with a pretrained ResNet-50.
 
 use anyhow::Context;
-use clap::{Parser, ValueEnum};
+use clap::Parser;
 use minxla::{DType, Device};
 use minxla_examples::resnet::{self, ResNet};
-use minxla_examples::{On, hub, photo};
+use minxla_examples::{Float, On, hub, photo};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Instant;
@@ -25,13 +25,6 @@ struct Args {
     model: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum Float {
-    F32,
-    F16,
-    Bf16,
-}
-
 fn classify(args: &Args, device: &Device) -> anyhow::Result<String> {
     let pixels = match &args.photo {
         None => photo::pixels(photo::COFFEE)?,
@@ -45,11 +38,7 @@ fn classify(args: &Args, device: &Device) -> anyhow::Result<String> {
     };
     let folder =
         args.model.clone().map_or_else(|| hub::fetch(resnet::REPOSITORY, &resnet::FILES), Ok)?;
-    let dtype = match args.dtype {
-        Float::F32 => DType::F32,
-        Float::F16 => DType::F16,
-        Float::Bf16 => DType::Bf16,
-    };
+    let dtype = DType::from(args.dtype);
     let model = ResNet::load(&folder, dtype)?;
 
     eprintln!("running in {dtype} on {device}");

@@ -4,12 +4,11 @@ use anyhow::{Context, anyhow};
 use clap::Parser;
 use minxla::Device;
 use minxla_examples::gpt2::{self, Gpt2};
-use minxla_examples::{On, hub};
+use minxla_examples::{On, hub, tokenizer};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Instant;
-use tokenizers::Tokenizer;
 
 /// Print a prompt and its likeliest continuation, token by token.
 #[derive(Parser)]
@@ -34,10 +33,7 @@ struct Args {
 fn generate(args: &Args, device: &Device) -> anyhow::Result<String> {
     let folder =
         args.model.clone().map_or_else(|| hub::fetch(gpt2::REPOSITORY, &gpt2::FILES), Ok)?;
-    let path = folder.join(gpt2::FILES[2]);
-    let tokenizer = Tokenizer::from_file(&path)
-        .map_err(|why| anyhow!(why))
-        .with_context(|| format!("cannot read {}", path.display()))?;
+    let tokenizer = tokenizer(&folder)?;
     let model = Gpt2::load(&folder, device)?;
     let mut prompt =
         tokenizer.encode(&args.prompt[..], false).map_err(|why| anyhow!(why))?.get_ids().to_vec();

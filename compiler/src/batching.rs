@@ -100,7 +100,9 @@ impl Batch {
         let from = marks(args);
         let (call, to) = match call {
             Call::OptimizationBarrier => (call.clone(), from.clone()),
-            Call::Checkpoint(function) | Call::Attention { decomposition: function, .. } => {
+            Call::Checkpoint(function)
+            | Call::Attention { decomposition: function, .. }
+            | Call::Custom { decomposition: function, .. } => {
                 let to = function.spread(&from, |_| true);
                 (Call::Checkpoint(self.graph(function, &from, &to)?.into()), to)
             }

@@ -31,6 +31,6 @@ mod timing;
 mod types;
 
 pub use graph::{Graph, Node, Region, Source, SourceScope, Term, Trace, Value, ops};
-pub use literal::{Literal, Scalar};
+pub use literal::{Literal, Scalar, SharedBytes};
 pub use options::{CompileOptions, DeviceInfo, GpuInfo};
 pub use types::{DType, Type};

@@ -169,17 +169,72 @@ impl fmt::Display for Scalar {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Literal {
     ty: Type,
-    bytes: Arc<Vec<u8>>,
+    bytes: Bytes,
+}
+
+/// The memory of a literal.
+#[derive(Clone)]
+enum Bytes {
+    Own(Arc<Vec<u8>>),
+    Shared(SharedBytes),
+}
+
+/// Bytes that never change, such as those of a mapped file.
+pub type SharedBytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
+
+impl std::ops::Deref for Bytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Own(bytes) => bytes,
+            Self::Shared(bytes) => bytes.as_ref().as_ref(),
+        }
+    }
+}
+
+impl PartialEq for Bytes {
+    fn eq(&self, other: &Self) -> bool {
+        **self == **other
+    }
+}
+
+impl Eq for Bytes {}
+
+impl std::hash::Hash for Bytes {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        (**self).hash(state);
+    }
+}
+
+impl fmt::Debug for Bytes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (**self).fmt(f)
+    }
 }
 
 impl Literal {
     /// The array of type `ty` held in `bytes`, or why there is none.
     pub fn from_bytes(ty: Type, bytes: Vec<u8>) -> Result<Self, String> {
+        Self::new(ty, Bytes::Own(Arc::new(bytes)))
+    }
+
+    /// The same, for bytes that the CPU should use where they are.
+    pub fn from_shared(ty: Type, bytes: SharedBytes) -> Result<Self, String> {
+        Self::new(ty, Bytes::Shared(bytes))
+    }
+
+    /// Whether it was made [`from_shared`](Self::from_shared) bytes.
+    pub fn is_shared(&self) -> bool {
+        matches!(self.bytes, Bytes::Shared(_))
+    }
+
+    fn new(ty: Type, bytes: Bytes) -> Result<Self, String> {
         ty.check()?;
         if bytes.len() != ty.bytes() {
             return Err(format!("{ty} takes {} bytes, not {}", ty.bytes(), bytes.len()));
         }
-        Ok(Self { ty, bytes: Arc::new(bytes) })
+        Ok(Self { ty, bytes })
     }
 
     /// The array whose element at each row-major position has the bits that `element` gives. The
@@ -190,14 +245,14 @@ impl Literal {
         for position in 0..ty.bytes() / size {
             bytes.extend(&element(position).to_le_bytes()[..size]);
         }
-        Self { ty, bytes: Arc::new(bytes) }
+        Self { ty, bytes: Bytes::Own(Arc::new(bytes)) }
     }
 
     /// The array of these `elements` in row-major order, which must be as many as a `ty` has.
     pub fn from_scalars(ty: Type, elements: impl IntoIterator<Item = Scalar>) -> Self {
         let bytes = Vec::from_iter(elements.into_iter().flat_map(Scalar::bytes));
         debug_assert_eq!(bytes.len(), ty.bytes());
-        Self { ty, bytes: Arc::new(bytes) }
+        Self { ty, bytes: Bytes::Own(Arc::new(bytes)) }
     }
 
     /// The same bytes as another type of that size.

@@ -1,8 +1,9 @@
 //! GPT-2, from weights in the layout of Hugging Face's `transformers`, whose names its fields have.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
+use minxla::io::{Checkpoint, Layout};
 use minxla::nn::{self, Dense, Embedding, LayerNorm};
-use minxla::{Array, DType, Device, io, jit, random, tree};
+use minxla::{Array, DType, Device, jit_mut, random, tree};
 use serde::Deserialize;
 use std::path::Path;
 
@@ -79,22 +80,15 @@ type Cache = [Array; 2];
 
 impl Block {
     /// `x` is `[count, features]`, for the positions from `start`.
-    fn apply(
-        &self,
-        x: &Array,
-        cache: &Cache,
-        start: &Array,
-        mask: &Array,
-        shape: [usize; 3],
-    ) -> (Array, Cache) {
-        let heads = self.attn.c_attn.apply(&self.ln_1.apply(x)).split(-1);
-        let [queries, new @ ..]: [_; 3] = heads.map(|it| it.reshape(shape).transpose([1, 0, 2]));
-        let [keys, values] = [0, 1].map(|at| cache[at].dynamic_update_slice(&new[at], start, 1));
-        let mixed =
-            nn::attention(&queries, &keys, &values, Some(mask)).transpose([1, 0, 2]).flatten(1);
+    fn apply(&self, x: &Array, cache: &mut Cache, start: &Array, mask: &Array) -> Array {
+        let heads = crate::length(&cache[0], 0);
+        let projected: [_; 3] = self.attn.c_attn.apply(&self.ln_1.apply(x)).split(-1);
+        let [queries, new @ ..] = projected.map(|it| crate::split_heads(&it, heads));
+        *cache = [0, 1].map(|at| cache[at].dynamic_update_slice(&new[at], start, 1));
+        let mixed = crate::join_heads(&nn::attention(&queries, &cache[0], &cache[1], Some(mask)));
         let x = x + self.attn.c_proj.apply(&mixed);
         let hidden = nn::gelu_tanh(&self.mlp.c_fc.apply(&self.ln_2.apply(&x)));
-        (x + self.mlp.c_proj.apply(&hidden), [keys, values])
+        x + self.mlp.c_proj.apply(&hidden)
     }
 }
 
@@ -124,32 +118,17 @@ impl Weights {
     }
 
     /// Some files put `transformer.` before each name, and some hold 16-bit floats.
-    fn load(path: &Path, config: &Config) -> Result<Self> {
-        let (stored, mut failure) = (io::load(path)?, None);
-        let blocks = stored.keys().filter(|name| name.ends_with(".ln_1.weight")).count();
+    fn load(path: &Path, config: &Config, device: &Device) -> Result<Self> {
+        let stored = Checkpoint::open(path)?.cast(DType::F32).to_device(device);
+        let stored = stored.rename(|name| name.trim_start_matches("transformer.").into())?;
+        let blocks = stored.names().filter(|name| name.ends_with(".ln_1.weight")).count();
         ensure!(
             blocks == config.n_layer,
             "{} has {blocks} blocks, and config.json describes {}",
             path.display(),
             config.n_layer
         );
-        let find = |name: &str, wanted: &Array| {
-            let array = stored.get(name).or_else(|| stored.get(&format!("transformer.{name}")));
-            let array = array.with_context(|| format!("it has no array `{name}`"))?;
-            ensure!(
-                array.shape()? == wanted.shape()?,
-                "`{name}` has the shape {:?}, not {:?}",
-                array.shape()?,
-                wanted.shape()?
-            );
-            Ok(array.astype(DType::F32))
-        };
-        let weights = tree::map_with_path(&Self::template(config), |name, wanted| {
-            find(name, wanted)
-                .map_err(|error| failure.get_or_insert(error))
-                .unwrap_or_else(|_| wanted.clone())
-        });
-        failure.map_or(Ok(weights), Err).with_context(|| format!("cannot use {}", path.display()))
+        Ok(stored.restore(&Self::template(config), Layout::OutputsLast)?)
     }
 }
 
@@ -175,8 +154,7 @@ impl Gpt2 {
             config.n_head,
             config.n_layer
         );
-        let weights = tree::to_device(&Weights::load(&folder.join(FILES[1]), &config)?, device);
-        tree::eval(&weights)?;
+        let weights = Weights::load(&folder.join(FILES[1]), &config, device)?;
         Ok(Self { config, weights })
     }
 
@@ -185,32 +163,17 @@ impl Gpt2 {
         self.config.eos_token_id
     }
 
-    /// Puts `tokens`, which start at `start`, into `caches` of `room` positions. Returns the likeliest
-    /// next token, its position, and the new caches.
-    fn step(
-        &self,
-        (tokens, start, caches): &(Array, Array, Vec<Cache>),
-        count: usize,
-        room: usize,
-    ) -> (Array, Array, Vec<Cache>) {
-        let Self { config, weights } = self;
-        let positions = start + Array::arange(count, DType::I32);
+    /// Puts `tokens` into `caches` of `room` positions from `start`, and returns the likeliest next one.
+    fn step(&self, caches: &mut [Cache], [tokens, start]: &[Array; 2], room: usize) -> Array {
+        let weights = &self.weights;
+        let positions = start + Array::arange(crate::length(tokens, 0), DType::I32);
         let mask = positions.expand_dims(1).greater_equal(Array::arange(room, DType::I32));
-        let (mut x, mut next) =
-            (weights.wte.apply(tokens) + weights.wpe.apply(&positions), Vec::new());
+        let mut x = weights.wte.apply(tokens) + weights.wpe.apply(&positions);
         for (block, cache) in weights.h.iter().zip(caches) {
-            let (y, cache) = block.apply(
-                &x,
-                cache,
-                start,
-                &mask,
-                [count, config.n_head, config.n_embd / config.n_head],
-            );
-            x = y;
-            next.push(cache);
+            x = block.apply(&x, cache, start, &mask);
         }
         let logits = weights.ln_f.apply(&x.get(-1..)).matmul(&weights.wte.weight.t());
-        (logits.argmax(-1).astype(DType::U32), start + count, next)
+        logits.argmax(-1).astype(DType::U32)
     }
 
     /// Continues `prompt` by up to `count` tokens, each the likeliest, and hands them to `emit`. The
@@ -232,20 +195,17 @@ impl Gpt2 {
             prompt.iter().all(|&it| (it as usize) < *vocab_size),
             "the tokenizer has tokens that the model lacks"
         );
-        let read = jit(|tokens: &Array| {
-            let empty = Array::zeros([*n_head, room, n_embd / n_head], DType::F32);
-            self.step(
-                &(tokens.clone(), 0.into(), vec![[empty.clone(), empty]; *n_layer]),
-                prompt.len(),
-                room,
-            )
-        });
-        let (write, mut state) = (jit(|state| self.step(state, 1, room)), None);
-        for _ in 0..count {
-            let next = state
-                .as_ref()
-                .map_or_else(|| read(&Array::from_slice([prompt.len()], prompt)), &write);
-            match state.insert(next).0.item()? {
+        let empty = Array::zeros([*n_head, room, n_embd / n_head], DType::F32);
+        let mut caches = vec![[empty.clone(), empty]; *n_layer];
+        // The prompt has a function of its own, so that neither compiles again.
+        let jitted = || jit_mut(|caches: &mut Vec<Cache>, args| self.step(caches, args, room));
+        let (read, write) = (jitted(), jitted());
+        let mut tokens = Array::from_slice([prompt.len()], prompt);
+        for position in prompt.len()..room {
+            let start = position - crate::length(&tokens, 0);
+            let step = if start == 0 { &read } else { &write };
+            tokens = step(&mut caches, &[tokens, Array::from(start as i32)])?;
+            match tokens.item()? {
                 token if token == self.boundary() => break,
                 token => emit(token)?,
             }

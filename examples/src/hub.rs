@@ -5,8 +5,9 @@
 //! `HF_HUB_DISABLE_PROGRESS_BARS`. The hub's own crate, `hf-hub` 1.0, does not read the timeout,
 //! and would bring an asynchronous runtime and a second HTTP stack for three requests.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::Permissions;
 use std::io::{self, Read, Seek};
 use std::os::unix::fs::PermissionsExt;
@@ -35,15 +36,59 @@ fn cache() -> Result<PathBuf> {
         .context("there is no home folder to keep models in; set HF_HOME")
 }
 
+/// The folder of a model for `transformers`, whose `name` is that of a folder or of a repository. It has
+/// `config.json`, `tokenizer.json`, the weights, and those of the `optional` files that the model has.
+pub fn model(name: &str, optional: &[&str]) -> Result<PathBuf> {
+    #[derive(Default, serde::Deserialize)]
+    struct Index {
+        weight_map: BTreeMap<String, String>,
+    }
+    const INDEX: &str = "model.safetensors.index.json";
+
+    if Path::new(name).is_dir() {
+        return Ok(name.into());
+    }
+    let is_plain = |part: &str| {
+        part.starts_with(char::is_alphanumeric)
+            && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    };
+    let is_repository = name.split('/').count() <= 2 && name.split('/').all(is_plain);
+    ensure!(is_repository, "{name} is neither a folder nor the name of a repository");
+
+    let mut files = vec!["config.json", "tokenizer.json"];
+    let optional = [optional, &[INDEX]].concat();
+    let folder = fetch_some(name, &files, &optional)?;
+    let index: Index = crate::read_optional_json(&folder.join(INDEX), "the shards of a model")?;
+    let shards = BTreeSet::from_iter(index.weight_map.values().map(String::as_str));
+    ensure!(
+        shards.iter().all(|shard| is_plain(shard)),
+        "the index of {name} names a file that is not beside it"
+    );
+    files.extend(if shards.is_empty() { ["model.safetensors"].into() } else { shards });
+    fetch_some(name, &files, &optional)
+}
+
 /// The folder that holds `files` of the model `repository`. Only those not yet cached are fetched.
 pub fn fetch(repository: &str, files: &[&str]) -> Result<PathBuf> {
+    fetch_some(repository, files, &[])
+}
+
+/// The same, with those of the `optional` files that the hub has.
+fn fetch_some(repository: &str, files: &[&str], optional: &[&str]) -> Result<PathBuf> {
     let root = cache()?.join(format!("models--{}", repository.replace('/', "--")));
     let snapshot = |commit: &str| root.join("snapshots").join(commit.trim());
-    let cached = std::fs::read_to_string(root.join("refs/main")).map(|commit| snapshot(&commit));
-    if let Some(folder) =
-        cached.ok().filter(|folder| files.iter().all(|file| folder.join(file).is_file()))
+    // An empty file there notes one that the hub does not have.
+    let absences = |commit: &str| root.join(".no_exist").join(commit.trim());
+    let missing = |commit: &str| {
+        let unknown = optional.iter().filter(|file| !absences(commit).join(file).exists());
+        Vec::from_iter(
+            files.iter().chain(unknown).filter(|file| !snapshot(commit).join(file).is_file()),
+        )
+    };
+    if let Ok(commit) = std::fs::read_to_string(root.join("refs/main"))
+        && missing(&commit).is_empty()
     {
-        return Ok(folder);
+        return Ok(snapshot(&commit));
     }
     if is_on("HF_HUB_OFFLINE") {
         bail!("{repository} is not in {}, and HF_HUB_OFFLINE is set", root.display());
@@ -61,13 +106,19 @@ pub fn fetch(repository: &str, files: &[&str]) -> Result<PathBuf> {
         let commit = commit
             .filter(|it| !it.is_empty() && it.bytes().all(|c| c.is_ascii_hexdigit()))
             .context("the answer names no commit")?;
-        for file in files.iter().filter(|file| !snapshot(commit).join(file).is_file()) {
-            let response = send(agent.get(url(commit, file)))?;
+        for file in missing(commit) {
+            let response = match send(agent.get(url(commit, file))) {
+                Err(ureq::Error::StatusCode(404)) if optional.contains(file) => {
+                    save(&absences(commit).join(file), io::empty())?;
+                    continue;
+                }
+                response => response.with_context(|| format!("while asking for {file}"))?,
+            };
             let bar = progress(file, response.body().content_length())?;
-            save(&snapshot(commit), file, bar.wrap_read(response.into_body().into_reader()))?;
+            save(&snapshot(commit).join(file), bar.wrap_read(response.into_body().into_reader()))?;
             bar.finish_and_clear();
         }
-        save(&root.join("refs"), "main", commit.as_bytes())?;
+        save(&root.join("refs/main"), commit.as_bytes())?;
         anyhow::Ok(snapshot(commit))
     };
     fetch().with_context(|| {
@@ -96,12 +147,11 @@ fn agent() -> Agent {
 }
 
 /// The token is not passed on to where the hub redirects.
-fn send(request: RequestBuilder<WithoutBody>) -> Result<Response<Body>> {
-    let token = variable("HF_TOKEN").map(|token| format!("Bearer {}", token.trim()));
-    Ok(token
-        .into_iter()
-        .fold(request, |request, token| request.header("Authorization", token))
-        .call()?)
+fn send(mut request: RequestBuilder<WithoutBody>) -> Result<Response<Body>, ureq::Error> {
+    if let Some(token) = variable("HF_TOKEN") {
+        request = request.header("Authorization", format!("Bearer {}", token.trim()));
+    }
+    request.call()
 }
 
 fn progress(file: &str, bytes: Option<u64>) -> Result<ProgressBar> {
@@ -118,8 +168,9 @@ fn progress(file: &str, bytes: Option<u64>) -> Result<ProgressBar> {
 
 /// Writes a whole file or none. A download goes to a file with no name, so that nothing is left of
 /// it even if the process is killed.
-fn save(folder: &Path, name: &str, mut content: impl Read) -> Result<()> {
+fn save(path: &Path, mut content: impl Read) -> Result<()> {
     let mut save = || {
+        let folder = path.parent().context("it is no file")?;
         std::fs::create_dir_all(folder)?;
         let mut download = tempfile::tempfile_in(folder)?;
         io::copy(&mut content, &mut download)?;
@@ -131,8 +182,8 @@ fn save(folder: &Path, name: &str, mut content: impl Read) -> Result<()> {
         io::copy(&mut download, file.as_file_mut())?;
         // A file in the cache is never checked again, so a power cut must not leave half of one.
         file.as_file().sync_all()?;
-        file.persist(folder.join(name))?;
+        file.persist(path)?;
         anyhow::Ok(())
     };
-    save().with_context(|| format!("while saving {}", folder.join(name).display()))
+    save().with_context(|| format!("while saving {}", path.display()))
 }

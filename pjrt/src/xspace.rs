@@ -6,8 +6,9 @@ use prost::Message;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant, SystemTime};
 
-/// The names of the figures of each event, whose ids count from 1.
-const STAT_NAMES: [&str; 3] = ["source", "bytes_accessed", "flops"];
+/// The names of the figures of each event, whose ids count from 1. Tools know an operation of a device
+/// by its `hlo_op`.
+const STAT_NAMES: [&str; 4] = ["source", "bytes_accessed", "flops", "hlo_op"];
 
 #[derive(Message)]
 struct Space {
@@ -103,11 +104,16 @@ fn event(span: &Span, metadata_id: i64, start: Instant) -> Event {
     let picoseconds = |time: Duration| (time.as_nanos() as i64).saturating_mul(1000);
     let number =
         |metadata_id, value: usize| Stat { metadata_id, number: Some(value as u64), text: None };
-    let source = Stat { metadata_id: 1, number: None, text: Some(span.source.to_string()) };
+    let text = |metadata_id, text| Stat { metadata_id, number: None, text: Some(text) };
     Event {
         metadata_id,
         offset_ps: Some(picoseconds(span.time.start - start)),
         duration_ps: picoseconds(span.duration()),
-        stats: vec![source, number(2, span.bytes), number(3, span.multiply_adds.saturating_mul(2))],
+        stats: vec![
+            text(1, span.source.to_string()),
+            number(2, span.bytes),
+            number(3, span.multiply_adds.saturating_mul(2)),
+            text(4, span.name.clone()),
+        ],
     }
 }

@@ -22,7 +22,7 @@ pub use builder::{
     Address, BoxLoad, Builder, LeftOperand, NamedBarrier, SharedOperand, Sums, Value,
 };
 pub use launch::{Argument, Geometry};
-pub use parse::signature;
+pub use parse::{declared_arch, signature};
 pub use step_down::StepDown;
 pub use syntax::{Class, Instruction, Kernel, Label, Module, Operand, Reg, Statement, Variable};
 pub use target::{Arch, Feature, Suffix, Target};

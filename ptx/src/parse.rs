@@ -78,6 +78,17 @@ pub fn signature(text: &str, entry: &str) -> Result<Kernel> {
         .with_evidence(format!("its kernels are {others:?}")))
 }
 
+/// What the `.target` of a module names, if it has one that is known.
+pub fn declared_arch(text: &str) -> Option<Arch> {
+    let tokens = &mut Tokens::new(text);
+    while !tokens.peek().is_empty() {
+        if tokens.next() == ".target" {
+            return Arch::parse(tokens.next());
+        }
+    }
+    None
+}
+
 /// Items with commas between them, up to `close`.
 fn list<'a, T>(
     tokens: &mut Tokens<'a>,

@@ -26,11 +26,12 @@
 //!
 //! | | |
 //! |---|---|
-//! | Transforms | [`jit`], [`grad`], [`value_and_grad`], [`jvp`], [`vjp`], [`vmap`], [`stop_gradient`] |
+//! | Transforms | [`jit`], [`jit_mut`], [`grad`], [`value_and_grad`], [`jvp`], [`vjp`], [`vmap`], [`stop_gradient`] |
 //! | Control flow | [`scan`], [`cond`], [`while_loop`] |
 //! | What they take and return | [`Tree`], [`tree!`] |
 //! | Networks | [`nn`], [`random`] |
 //! | Numerics | [`linalg`], [`fft`] |
+//! | Your own kernels | [`PtxKernel`] |
 //! | Files | [`io`], [`stablehlo`] |
 
 mod array;
@@ -53,15 +54,15 @@ mod transform;
 pub mod tree;
 mod tuner;
 
-pub use array::{Array, Conv, Element, Operand, Padding, index};
+pub use array::{Array, Conv, Element, Interpolation, Operand, Padding, bucket, index};
 pub use backend::MemoryUsage;
 pub use device::{Device, DeviceBuilder, Profile};
 pub use minxla_compiler::DType;
 pub use minxla_compiler::ops::Precision;
 pub use minxla_toolchain::{Code, Diagnostic, Result, Severity, Tuning};
 pub use transform::{
-    checkpoint, cond, custom_vjp, grad, jit, jvp, scan, stop_gradient, value_and_grad, vjp, vmap,
-    while_loop,
+    PtxKernel, checkpoint, cond, custom_vjp, grad, jit, jit_mut, jvp, scan, stop_gradient,
+    value_and_grad, vjp, vmap, while_loop,
 };
 pub use tree::Tree;
 pub use {half, ndarray, num_complex};

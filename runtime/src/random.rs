@@ -159,6 +159,76 @@ pub fn categorical(key: &Array, logits: &Array) -> Array {
     noisy.argmax(-1)
 }
 
+/// How [`sample`] draws a token from a language model's logits.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[must_use]
+pub struct Sampling {
+    temperature: f64,
+    top_k: Option<usize>,
+    top_p: f64,
+}
+
+impl Sampling {
+    /// Divides the logits by `temperature`. At 0 the likeliest always wins.
+    pub fn with_temperature(temperature: f64) -> Self {
+        Self { temperature, top_k: None, top_p: 1.0 }
+    }
+
+    /// Keeps only this many of the likeliest.
+    pub fn top_k(self, count: usize) -> Self {
+        Self { top_k: Some(count), ..self }
+    }
+
+    /// Of those, keeps the fewest whose probabilities add up to this `share` (nucleus sampling).
+    pub fn top_p(self, share: f64) -> Self {
+        Self { top_p: share, ..self }
+    }
+
+    fn check(self) -> Result<(), String> {
+        if !(0.0..f64::INFINITY).contains(&self.temperature) {
+            return Err(format!(
+                "a temperature of {} is not finite and at least 0",
+                self.temperature
+            ));
+        }
+        if self.top_k == Some(0) || !(self.top_p > 0.0 && self.top_p <= 1.0) {
+            return Err("top_k must be at least 1, and top_p above 0 and at most 1".into());
+        }
+        Ok(())
+    }
+}
+
+/// A position along the last axis of `logits`, drawn as `sampling` says.
+///
+/// ```
+/// # use minxla::{Array, random};
+/// let logits = Array::from_slice([4], &[0f32, 9.0, 1.0, 2.0]);
+/// let sampling = random::Sampling::with_temperature(0.7).top_k(3).top_p(0.9);
+/// assert_eq!(random::sample(&random::key(0), &logits, sampling).item::<i32>()?, 1);
+/// # Ok::<(), minxla::Diagnostic>(())
+/// ```
+#[track_caller]
+pub fn sample(key: &Array, logits: &Array, sampling: Sampling) -> Array {
+    let logits = logits.map("sample", |x| sampling.check().map(|()| x.convert(DType::F32)));
+    // A temperature that an f32 takes for 0 would give NaN.
+    if sampling.temperature < f32::MIN_POSITIVE.into() {
+        return logits.argmax(-1);
+    }
+    let cooled = (&logits - logits.max([-1]).expand_dims(-1)) / sampling.temperature;
+    let all = logits.shape().unwrap_or_default().last().copied().unwrap_or(0);
+    let count = sampling.top_k.map_or(all, |count| count.min(all));
+    if count == all && sampling.top_p == 1.0 {
+        return categorical(key, &cooled);
+    }
+    let [mut likeliest, positions] = cooled.top_k(count);
+    if sampling.top_p < 1.0 {
+        let probabilities = likeliest.softmax(-1);
+        let before = probabilities.cumsum(-1) - &probabilities;
+        likeliest = before.less(sampling.top_p).select(likeliest, f64::NEG_INFINITY);
+    }
+    positions.take_along_axis(&categorical(key, &likeliest).expand_dims(-1), -1).squeeze(-1)
+}
+
 /// The `i32` numbers `0..count` in a random order.
 #[track_caller]
 pub fn permutation(key: &Array, count: usize) -> Array {

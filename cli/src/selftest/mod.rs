@@ -2,6 +2,7 @@
 
 use crate::output::say;
 use minxla::DType::{self, Bf16, C64, F8E4M3Fn, F16, F32, F64, I4, I8, I32, I64};
+use minxla::nn::Quantisation;
 use minxla::{
     Array, Code, Conv, Device, Diagnostic, Padding, Precision, Result, Severity, fft, grad, linalg,
     nn, random, tooling,
@@ -87,6 +88,9 @@ const CASES: &[Case] = &[
     Case("matmul in turns", 8e-3, Work::Config("wgmma:128x128:pingpong", ragged_product)),
     Case("matmul by mma.sync", 8e-3, Work::Config("128x128", ragged_product)),
     case("matrix by vector", 1e-3, || data(F16, [1, 520]).matmul(&data(F16, [520, 264]))),
+    case("vector by rows", 1e-5, || data(F32, [1, 520]).matmul(&data(F32, [264, 520]).t())),
+    case("vector by int4", 1e-5, || quantised_product(Quantisation::Int4, 1)),
+    case("matmul by int8", 1e-5, || quantised_product(Quantisation::Int8, 70)),
     case("streamed matrix", 1e-5, || data(F32, [2, 1460]).matmul(&data(F32, [1460, 1444]))),
     CONVOLUTION,
     case("depthwise conv", 1e-5, || {
@@ -189,6 +193,16 @@ fn attention_gradient(dtype: DType, heads: [usize; 2], tokens: usize, width: usi
         (nn::attention(&queries, &keys, &values, Some(&mask)) * &cotangent).sum_all()
     };
     grad(loss)(&data(dtype, [heads[0] + 2, tokens, width]))
+}
+
+/// The product of some `rows` with weights that are unpacked as they are read.
+fn quantised_product(quantisation: Quantisation, rows: usize) -> Array {
+    let codes = match quantisation {
+        Quantisation::Int8 => (data(F32, [144, 9, 32]) * 127.0).astype(I8),
+        _ => (data(F32, [144, 9, 16]).abs() * 255.0).astype(DType::U8),
+    };
+    let weight = nn::Weight::from_codes(codes, data(Bf16, [144, 9]));
+    nn::Dense::from_weights(weight, None).apply(&data(F32, [rows, 288]))
 }
 
 fn transcendental(dtype: DType) -> Array {

@@ -6,6 +6,7 @@
 //! | [`heroes`](mod@heroes) | Which operations need threads to work together? |
 //! | [`attention`] | Where is one score in each array of an attention? |
 //! | [`contraction`] | Which GEMM is this matrix product or convolution? |
+//! | [`dequantised`] | Is this a quantised matrix that is being unpacked? |
 //! | [`reduced_matrix`] | Is this matrix only reduced, so that it need not be stored? |
 //! | [`reduction`] | How many threads should share each result of a reduction? |
 //! | [`selection`] | How many threads should share a row of which a sort returns only a few? |
@@ -14,6 +15,7 @@
 
 pub(crate) mod attention;
 pub(crate) mod contraction;
+mod dequantised;
 mod fft;
 mod heroes;
 pub(crate) mod reduced_matrix;
@@ -26,6 +28,7 @@ pub(crate) mod testing;
 pub(crate) mod transpose;
 mod uses;
 
+pub(crate) use dequantised::Dequantised;
 pub use fft::ShortFft;
 pub(crate) use heroes::{heroes, is_control, is_given, is_hero};
 pub(crate) use small_batch::SmallBatch;

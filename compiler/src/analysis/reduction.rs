@@ -24,6 +24,10 @@ const FULL_OCCUPANCY_GROUPS: usize = 1 << 15;
 /// How many vectors a thread should fold before its group is made larger. Combining the threads of
 /// a group costs more than folding does.
 const VECTORS_PER_THREAD: usize = 4;
+/// With this many rows, the vector that they share is a sixteenth of the loads.
+const MAX_ROWS_PER_GROUP: usize = 16;
+/// Bounds the registers of a thread that folds several rows.
+const MAX_ELEMENTS_PER_STEP: usize = 128;
 
 /// Which way a reduction runs through memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,6 +50,8 @@ pub(crate) struct ReductionGroups {
     pub vector_width: usize,
     /// The threads of a group, which are a power of two.
     pub group_size: usize,
+    /// How many rows a group of a row reduction folds at once.
+    pub rows_per_group: usize,
 }
 
 impl ReductionGroups {
@@ -56,6 +62,15 @@ impl ReductionGroups {
         } else {
             Self::for_columns(rows.results(), rows.length(), max_width, sm_count)
         }
+    }
+
+    /// The same for a reduction whose rows all read one vector, as those of a matrix-vector product do.
+    /// A group takes several rows, and loads that vector once for them all.
+    pub fn sharing_a_vector(self, sm_count: usize) -> Self {
+        let rows_per_group = dividing_width(MAX_ROWS_PER_GROUP, self.results);
+        let width = self.vector_width.min(MAX_ELEMENTS_PER_STEP / rows_per_group);
+        let fewer = Self::for_rows(self.results / rows_per_group, self.length, width, sm_count);
+        Self { results: self.results, rows_per_group, ..fewer }
     }
 
     /// The groups for a reduction over windows of `taps` elements. Neighbouring results read
@@ -71,7 +86,14 @@ impl ReductionGroups {
         let vectors_per_thread = if results < sm_count { 1 } else { VECTORS_PER_THREAD };
         let group_size =
             (vectors / vectors_per_thread).clamp(WARP_SIZE, BLOCK_THREADS).min(vectors);
-        Self { results, length, direction: ReductionDirection::Row, vector_width, group_size }
+        Self {
+            results,
+            length,
+            direction: ReductionDirection::Row,
+            vector_width,
+            group_size,
+            rows_per_group: 1,
+        }
     }
 
     fn for_columns(results: usize, length: usize, max_width: usize, sm_count: usize) -> Self {
@@ -88,7 +110,14 @@ impl ReductionGroups {
             let useful_size = (length / (2 * VECTORS_PER_THREAD)).max(1);
             max_size.min(1 << useful_size.ilog2())
         };
-        Self { results, length, direction: ReductionDirection::Column, vector_width, group_size }
+        Self {
+            results,
+            length,
+            direction: ReductionDirection::Column,
+            vector_width,
+            group_size,
+            rows_per_group: 1,
+        }
     }
 
     pub fn blocks(self) -> usize {
@@ -101,14 +130,19 @@ impl ReductionGroups {
 
     pub fn results_per_group(self) -> usize {
         match self.direction {
-            ReductionDirection::Row => 1,
+            ReductionDirection::Row => self.rows_per_group,
             ReductionDirection::Column => self.vector_width,
         }
     }
 
     /// How many elements of one vector go to the same result.
     pub fn elements_per_result(self) -> usize {
-        self.vector_width / self.results_per_group()
+        self.elements_per_step() / self.results_per_group()
+    }
+
+    /// How many elements a thread folds in each iteration.
+    pub fn elements_per_step(self) -> usize {
+        self.vector_width * self.rows_per_group
     }
 
     /// How many vectors each thread folds.

@@ -14,6 +14,7 @@ pub(super) fn active_results(call: &Call, active: &[bool]) -> Option<Vec<bool>> 
         Call::OptimizationBarrier => Some(active.to_vec()),
         Call::Checkpoint(function)
         | Call::Attention { decomposition: function, .. }
+        | Call::Custom { decomposition: function, .. }
         | Call::Routine { routine: Routine::Lapack(_), decomposition: function, .. } => {
             Some(function.spread(active, conducts))
         }
@@ -34,6 +35,7 @@ pub(super) fn forward<'t>(
         Call::OptimizationBarrier => (call.clone(), active.clone()),
         Call::Checkpoint(function)
         | Call::Attention { decomposition: function, .. }
+        | Call::Custom { decomposition: function, .. }
         | Call::Routine { routine: Routine::Lapack(_), decomposition: function, .. } => {
             let to = function.spread(&active, conducts);
             (Call::Checkpoint(forward::region(function, &active, &to)?), to)
@@ -83,6 +85,7 @@ pub(super) fn reverse<'t>(
             Call::OptimizationBarrier => Ok(placed(&Call::barrier(&seeds), &given)),
             Call::Checkpoint(function)
             | Call::Attention { decomposition: function, .. }
+            | Call::Custom { decomposition: function, .. }
             | Call::Routine { routine: Routine::Lapack(_), decomposition: function, .. } => {
                 // The barrier keeps the second run apart from the first, and holds it back until
                 // the cotangents are there.

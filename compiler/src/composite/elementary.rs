@@ -5,7 +5,7 @@ use super::complex::Function;
 use super::{factorial, in_single, polynomial, terms};
 use crate::ops::{Binary, Unary};
 use crate::{DType, Term};
-use std::f64::consts::{LN_2, LOG2_E};
+use std::f64::consts::{LN_2, LOG2_E, LOG10_E};
 
 /// Above this, `x² + 1` is `x²` in every type.
 const LARGE: f64 = 1e9;
@@ -52,6 +52,14 @@ pub fn cbrt(x: Term) -> Term {
 /// `2^x`
 pub fn exp2(x: Term) -> Term {
     x.like(2.0).with(Binary::Pow, x)
+}
+
+/// The decimal logarithm. It is computed in f64, so that narrower powers of ten come out exact.
+pub fn log10(x: Term) -> Term {
+    if x.dtype().is_complex() {
+        return (x.log().real() * LOG10_E).plus_i(x.log().imaginary() * LOG10_E);
+    }
+    super::in_double(x, |x| x.log() * LOG10_E)
 }
 
 /// The binary logarithm. The nearest power of two is divided out first, so those come out exact.

@@ -4,7 +4,7 @@ use super::bits::odd;
 use super::{factorial, in_single, polynomial, terms};
 use crate::ops::Binary;
 use crate::{DType, Term};
-use std::f64::consts::{FRAC_2_SQRT_PI, PI};
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, PI};
 
 /// `erf x` for `|x| ≤ 1`, by its Taylor series.
 fn near_zero(x: Term) -> Term {
@@ -24,6 +24,13 @@ fn trapezoids() -> impl Iterator<Item = (f64, f64)> {
         let node = f64::from(k * k) / 4.0;
         (node, (-node).exp() / PI / if k == 0 { 2.0 } else { 1.0 })
     })
+}
+
+/// `e^(x²) erfc x` for a positive `x`, by that rule.
+fn scaled_erfc(x: f64) -> f64 {
+    let sum: f64 = trapezoids().map(|(node, weight)| weight * x / (node + x * x)).sum();
+    let pole = if x < 2.0 * PI { 2.0 * (x * x).exp() / (4.0 * PI * x).exp_m1() } else { 0.0 };
+    sum - pole
 }
 
 /// The coefficients of the polynomial that meets `f` at the Chebyshev points of [-1, 1].
@@ -56,10 +63,7 @@ fn tail(x: Term) -> Term {
         const REACH: f64 = 2.0 / 3.0;
         let fitted: [f64; 10] = interpolate(|u| {
             let x = 2.5 * (1.0 + REACH * u) / (1.0 - REACH * u);
-            let sum: f64 = trapezoids().map(|(node, weight)| weight * x / (node + x * x)).sum();
-            let pole =
-                if x < 2.0 * PI { 2.0 * (x * x).exp() / (4.0 * PI * x).exp_m1() } else { 0.0 };
-            (sum - pole) * (x + 0.5)
+            scaled_erfc(x) * (x + 0.5)
         });
         let coefficients = (0..fitted.len()).map(|i| fitted[i] / REACH.powi(i as i32));
         (polynomial((x - 2.5) / (x + 2.5), coefficients) / (x + 0.5), zero)
@@ -78,6 +82,29 @@ pub fn erfc(x: Term) -> Term {
     in_single(x, |x| {
         let tail = tail(x.abs());
         x.abs().below(0.5).select(-near_zero(x) + 1.0, x.below(0.0).select(-tail + 2.0, tail))
+    })
+}
+
+/// `Φ`, the standard normal distribution function.
+///
+/// Unlike [`erf`], it is not small near 0. So in f32 one formula serves each side, at half the work.
+pub fn normal_cdf(x: Term) -> Term {
+    if x.dtype() == DType::F64 {
+        return erfc(x * -FRAC_1_SQRT_2) * 0.5;
+    }
+    // The tail is `e^(-x²/2) r P(u)`, where `r = 1 / (|x| + SHIFT)`, and `u` goes from -1 to 1 as that falls.
+    const SHIFT: f64 = 4.0;
+    let fitted: [f64; 10] = interpolate(|u| {
+        let shifted = 2.0 * SHIFT / (1.0 - u);
+        0.5 * scaled_erfc((shifted - SHIFT) * FRAC_1_SQRT_2) * shifted
+    });
+    in_single(x, |x| {
+        // Unlike `abs`, this has a slope at 0.
+        let is_negative = x.below(0.0);
+        let r = x.like(1.0) / (is_negative.select(-x, x) + SHIFT);
+        let u = r.fma(x.like(-2.0 * SHIFT), x.like(1.0));
+        let tail = polynomial(u, fitted.into_iter()) * r * (x * -0.5 * x).exp();
+        is_negative.select(tail, x.like(1.0) - tail)
     })
 }
 

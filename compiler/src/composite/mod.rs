@@ -15,6 +15,7 @@ mod fft;
 pub(crate) mod float8;
 mod gamma;
 pub mod linalg;
+pub mod quantised;
 mod random;
 mod routine;
 mod rows;
@@ -24,10 +25,10 @@ pub use bits::{
     in_total_order, integer_power, multiply_high, next_after, reduce_precision, reinterpret,
 };
 pub use elementary::{
-    acos, acosh, asin, asinh, atan, atanh, cbrt, cosh, exp2, is_finite, log2, logistic, round_away,
-    sinh,
+    acos, acosh, asin, asinh, atan, atanh, cbrt, cosh, exp2, is_finite, log2, log10, logistic,
+    round_away, sinh,
 };
-pub use error::{erf, erf_inv, erfc};
+pub use error::{erf, erf_inv, erfc, normal_cdf};
 pub use gamma::{digamma, lgamma, polygamma, zeta};
 pub(crate) use random::{Generator, cipher_with_keys, random_bits};
 pub use random::{cipher, threefry};

@@ -11,15 +11,24 @@ use super::kernel::KernelBuilder;
 use super::lower::lower;
 use super::partition::{Partition, Partitioner};
 use super::sweep::{Allocation, MemRef, Opcode, Sweep, Update};
+use super::weights::{Encoding, WeightProduct};
 use super::{reduce, tiling};
+use crate::analysis::Dequantised;
 use crate::analysis::contraction::{Contraction, ContractionOp, ContractionShape, Side};
 use crate::index::{Atom, Index};
-use crate::ops::{Binary, Conv, Elementwise, Op, Padding};
+use crate::ops::{Binary, Conv, Elementwise, Movement, Op, Padding};
 use crate::{DType, Graph, Type, Value};
 use minxla_toolchain::{Code, Diagnostic, Result};
 
 /// With no more multiply-adds in each matrix product, a call of the routine costs more than it saves.
 const MAX_SWEPT_MULTIPLY_ADDS: usize = 1024;
+
+/// A smaller matrix of weights would not fill the tiles of a [`WeightProduct`].
+const MIN_WEIGHT_SIDE: usize = 64;
+/// A longer sum has few results beside it, so threads must share it, as only a [`Gemm`]'s can.
+const MAX_WEIGHT_DEPTH: usize = 1 << 15;
+/// Up to this many rows, a product in bf16 is bound by reading its weights.
+const MAX_BF16_ROWS: usize = 32;
 
 // The dimensions of a sweep over an operand.
 const BATCH: usize = GemmTile::BATCH_VARIABLE;
@@ -55,6 +64,10 @@ pub(super) fn emit(kernel: &mut KernelBuilder, hero: Value) -> Result<()> {
         GemmOperand { contraction, side: Side::Lhs, source: lhs_source, dtype, batch, rows: m, k };
     let rhs =
         GemmOperand { side: Side::Rhs, source: OperandSource::Fused(node.args[1]), rows: n, ..lhs };
+    if let Some((weights, encoding)) = stored_weights(kernel, hero, rhs, m) {
+        emit_with_weights(kernel, hero, lhs, weights, encoding);
+        return Ok(());
+    }
     let lhs = lhs.analyse(kernel);
     let rhs = rhs.analyse(kernel);
 
@@ -71,6 +84,70 @@ pub(super) fn emit(kernel: &mut KernelBuilder, hero: Value) -> Result<()> {
         emit_as_gemm(kernel, hero, &lhs, &rhs, StorageOrder::RowMajor);
     }
     Ok(())
+}
+
+/// The right operand of `hero` as it is stored, if it is better multiplied so by this many `rows`.
+fn stored_weights(
+    kernel: &KernelBuilder,
+    hero: Value,
+    rhs: GemmOperand,
+    rows: usize,
+) -> Option<(StridedMatrix, Encoding)> {
+    let fusion = kernel.fusion;
+    let Op::Dot(dot) = &fusion[hero].op else { return None };
+    let is_large = rhs.rows.min(rhs.k) >= MIN_WEIGHT_SIDE;
+    if rhs.batch != 1 || rhs.dtype.accumulator() != DType::F32 || !is_large {
+        return None;
+    }
+
+    let operand = &fusion[fusion[hero].args[1]];
+    if let Op::Movement(Movement::Reshape(shape)) = &operand.op
+        && let Some(unpacked) = Dequantised::of(fusion, operand.args[0])
+        && *shape == [fusion[unpacked.codes].ty.shape[0], rhs.k]
+        && dot.contracting[Side::Rhs] == [1]
+    {
+        let codes = kernel.parameter(unpacked.codes)?;
+        let encoding =
+            Encoding::Quantised(unpacked.quantisation, kernel.parameter(unpacked.scales)?);
+        let shape = [rhs.rows, codes.len / rhs.rows];
+        return Some((StridedMatrix::packed(codes, 1, shape, StorageOrder::RowMajor), encoding));
+    }
+
+    // A conversion that undoes a widening is no instruction, so this finds a bare load.
+    let stored_as = |dtype| {
+        let matrix = GemmOperand { dtype, ..rhs }.analyse(kernel).matrix;
+        matrix.filter(|matrix| matrix.memory.dtype == dtype)
+    };
+    let matrix = [DType::F32, DType::Bf16, DType::F16].into_iter().find_map(stored_as)?;
+    let is_narrow = matrix.memory.dtype != DType::F32;
+    let is_few = rows <= WeightProduct::MAX_DOTTED_ROWS;
+    let suits = match (matrix.row_stride, matrix.column_stride) {
+        // Some processors multiply bf16 by bf16 at twice the rate, which the GEMM routine uses.
+        (_, 1) => rhs.k <= MAX_WEIGHT_DEPTH && (rhs.dtype != DType::Bf16 || rows <= MAX_BF16_ROWS),
+        (1, _) => is_narrow && is_few,
+        _ => false,
+    };
+    suits.then_some((matrix, Encoding::Floats))
+}
+
+fn emit_with_weights(
+    kernel: &mut KernelBuilder,
+    hero: Value,
+    lhs: GemmOperand,
+    weights: StridedMatrix,
+    encoding: Encoding,
+) {
+    let mut lhs = GemmOperand { dtype: DType::F32, ..lhs }.analyse(kernel);
+    lhs.order = StorageOrder::RowMajor;
+    let in_place = lhs.matrix.take().filter(|matrix| matrix.column_stride == 1);
+    let activations = in_place.unwrap_or_else(|| pack_whole(kernel, &lhs));
+
+    let ContractionShape { m, n, k, .. } = lhs.operand.contraction.shape();
+    let panels = (m > WeightProduct::MAX_DOTTED_ROWS)
+        .then(|| kernel.temporary(DType::F32, m.next_multiple_of(WeightProduct::PANEL_ROWS) * k));
+    let result = kernel.materialise(hero, DType::F32, ElementOrder::Gemm);
+    let shape = GemmShape { m, n, k };
+    kernel.weight_product(WeightProduct { shape, activations, weights, encoding, panels, result });
 }
 
 /// Whether `value` is bf16, or is that widened.

@@ -30,12 +30,17 @@ impl SweepBuilder {
         self.convert(single, to)
     }
 
-    /// The bf16 register that `x` is a conversion of, if it still holds that as an f32.
+    /// The 16-bit register that `x` is a conversion of, if it still holds that as an f32.
     fn widened_from(&self, x: VirtualRegister) -> Option<VirtualRegister> {
         let definition = &self.instructions[x.number];
-        let widening = Opcode::Apply { op: Elementwise::Convert(DType::F32), dtype: DType::Bf16 };
-        let is_widened = x.dtype == DType::F32 && definition.opcode == widening;
-        is_widened.then(|| VirtualRegister { number: definition.args[0], dtype: DType::Bf16 })
+        let Opcode::Apply {
+            op: Elementwise::Convert(DType::F32),
+            dtype: dtype @ (DType::Bf16 | DType::F16),
+        } = definition.opcode
+        else {
+            return None;
+        };
+        (x.dtype == DType::F32).then(|| VirtualRegister { number: definition.args[0], dtype })
     }
 
     /// `x` as an f32 that is rounded to odd: truncated, with its last bit set if that lost

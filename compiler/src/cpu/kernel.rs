@@ -6,9 +6,11 @@ use super::elemental::{ElementOrder, ElementalEmitter, Materialised};
 use super::gemm::Gemm;
 use super::lower::lower;
 use super::sort::KeySort;
-use super::sweep::{Allocation, MemRef, Sweep};
+use super::sweep::{Allocation, Instruction, MemRef, Sweep};
+use super::weights::WeightProduct;
 use crate::analysis::ShortFft;
 use crate::index::Index;
+use crate::ops::Op;
 use crate::{DType, Graph, Value};
 use std::collections::{BTreeMap, HashMap};
 
@@ -25,6 +27,23 @@ pub struct Kernel {
     pub workspace_bytes: usize,
 }
 
+impl Kernel {
+    /// About how much memory it takes once it is loaded.
+    pub fn host_bytes(&self) -> usize {
+        /// That of a stage which is no sweep, with the sweeps that it may have.
+        const STAGE_BYTES: usize = 4096;
+        let instruction = |it: &Instruction| {
+            let starts = it.opcode.address().map_or(0, |at| size_of_val(&at.run_starts[..]));
+            2 * size_of::<Instruction>() + starts
+        };
+        let stage = |stage: &Stage| match stage {
+            Stage::Sweep(sweep) => sweep.instructions.iter().map(instruction).sum(),
+            _ => STAGE_BYTES,
+        };
+        self.stages.iter().map(stage).sum()
+    }
+}
+
 /// Work that threads can share. There is a barrier between one stage and the next.
 #[derive(Clone, Debug)]
 pub enum Stage {
@@ -32,6 +51,8 @@ pub enum Stage {
     Sweep(Sweep),
     /// Calls of a GEMM routine.
     Gemm(Box<Gemm>),
+    /// A product with weights that are read as they are stored.
+    Weights(Box<WeightProduct>),
     /// A sort of lines of integer keys.
     Sort(KeySort),
     /// Attention for a few queries.
@@ -57,6 +78,7 @@ impl Stage {
         match self {
             Self::Sweep(sweep) => sweep.cost(),
             Self::Gemm(gemm) => gemm.cost(),
+            Self::Weights(product) => product.shape.cost(),
             Self::Sort(sort) => sort.cost(),
             Self::Attention(attention) => attention.cost(),
             // Each pass is about four instructions, and so are the two transpositions.
@@ -166,6 +188,15 @@ impl<'g> KernelBuilder<'g> {
 
     pub fn gemm(&mut self, gemm: Gemm) {
         self.kernel.stages.push(Stage::Gemm(Box::new(gemm)));
+    }
+
+    pub fn weight_product(&mut self, product: WeightProduct) {
+        self.kernel.stages.push(Stage::Weights(Box::new(product)));
+    }
+
+    /// Where `value` is, if it is a parameter.
+    pub fn parameter(&self, value: Value) -> Option<MemRef> {
+        matches!(self.fusion[value].op, Op::Parameter(_)).then(|| self.materialised[&value].memory)
     }
 
     pub fn sort(&mut self, sort: KeySort) {

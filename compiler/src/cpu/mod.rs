@@ -8,7 +8,7 @@
 //! [stages](Stage) of their own.
 //!
 //! ```text
-//! fusion ─ compile ┬─ contraction ─ partition ──────────────────────────────────────▸ Gemm
+//! fusion ─ compile ┬─ contraction ─ partition ─────────────────────▸ Gemm or WeightProduct
 //!                  └─ reduce, sort, scatter ─ elemental ─ builder ─ tiling ─ lower ─▸ Sweep
 //! ```
 //!
@@ -33,6 +33,7 @@ mod scatter;
 mod sort;
 mod sweep;
 mod tiling;
+mod weights;
 
 pub use crate::analysis::ShortFft;
 pub use crate::index::{Atom, Index};
@@ -44,3 +45,4 @@ pub use sort::{KeySort, SortMethod};
 pub use sweep::{
     AccessPattern, Allocation, Instruction, LineScan, Loop, MemRef, Opcode, Sweep, Update,
 };
+pub use weights::{Encoding, WeightProduct};

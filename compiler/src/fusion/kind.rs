@@ -31,6 +31,8 @@ pub(crate) enum FusionKind {
     Attention { hero: Value },
     /// A routine that has a kernel to itself: short FFTs on the CPU, or small matrices on a GPU.
     Routine,
+    /// A kernel that the user has written.
+    Custom,
     /// A loop, a branch, a barrier or a call to the host, which shapes the plan and is never a kernel.
     Control,
 }
@@ -57,6 +59,7 @@ impl FusionKind {
                 }
                 Compound::Call(Call::Attention { .. }) => Self::Attention { hero },
                 Compound::Call(Call::Routine { .. }) => Self::Routine,
+                Compound::Call(Call::Custom { .. }) => Self::Custom,
                 Compound::While { .. } | Compound::Case(_) | Compound::Call(_) => Self::Control,
             },
             Op::Parameter(_)

@@ -14,7 +14,7 @@ use super::cost::{MAX_RECOMPUTED_COST, code_limit, code_size, recomputation_cost
 use super::uses::{FusedUse, IndexPath, MAX_DEPTH, UseTable};
 use super::{FusionPiece, depends_nearby, projections};
 use crate::analysis::contraction::widened_from;
-use crate::analysis::{is_control, is_given, is_hero};
+use crate::analysis::{Dequantised, is_control, is_given, is_hero};
 use crate::ops::{Compound, Elementwise, Movement, Op};
 use crate::{CompileOptions, Graph, Node, Type, Value};
 use std::collections::{BTreeSet, HashMap};
@@ -55,6 +55,7 @@ impl<'g> Roots<'g> {
             kernels: vec![KernelContents::default(); count],
             must_be_stored: graph.outputs.iter().copied().collect(),
             streamed: HashMap::new(),
+            unpacked: BTreeSet::new(),
         };
         let mut values = vec![Materialisation::Inline; count];
         for (value, _) in graph.nodes().rev() {
@@ -131,6 +132,8 @@ struct RootChooser<'a> {
     kernels: Vec<KernelContents>,
     must_be_stored: BTreeSet<Value>,
     streamed: HashMap<Value, u32>,
+    /// The values that unpack a quantised matrix.
+    unpacked: BTreeSet<Value>,
 }
 
 impl RootChooser<'_> {
@@ -144,7 +147,10 @@ impl RootChooser<'_> {
         }
 
         // Reading a narrow array and widening it always beats reading the wide one.
-        let is_widening = self.options.fusion && widened_from(self.graph, value).is_some();
+        self.unpacked
+            .extend(Dequantised::of(self.graph, value).into_iter().flat_map(|it| it.computed));
+        let is_widening = self.options.fusion
+            && (widened_from(self.graph, value).is_some() || self.unpacked.contains(&value));
         let may_fuse = self.options.fusion || node.op.is_free();
         let fuses = is_widening || may_fuse && self.should_fuse(value, &uses);
 

@@ -89,6 +89,18 @@ pub struct Graph {
 }
 
 impl Graph {
+    /// About how much memory it takes.
+    pub fn host_bytes(&self) -> usize {
+        // A node's arguments, its shape and its operation's attributes are each a small allocation.
+        const ALLOCATED_BYTES: usize = 3 * 32;
+        let own = |node: &Node| match &node.op {
+            Op::Constant(literal) => literal.bytes().len(),
+            Op::Compound(compound, _) => compound.regions().iter().map(|it| it.host_bytes()).sum(),
+            _ => 0,
+        };
+        self.nodes.iter().map(|node| size_of::<Node>() + ALLOCATED_BYTES + own(node)).sum()
+    }
+
     /// Appends `op(args)`, if the types allow it.
     pub fn push(&mut self, op: Op, args: &[Value]) -> Result<Value> {
         let ty = op.infer(&args.iter().map(|&arg| &self[arg].ty).collect::<Vec<_>>())?;

@@ -27,7 +27,7 @@ pub(crate) use launch_group::{GroupMember, LaunchGroup};
 pub(crate) use templates::{KernelConfig, LaunchSharing, Probe, Search, Variant, configs};
 
 use crate::GpuInfo;
-use crate::fusion::FusedComputation;
+use crate::fusion::{FusedComputation, FusionKind};
 
 /// The global memory that a fusion needs besides its inputs and outputs. Its launches share that.
 pub(crate) fn workspace_bytes(fusion: &FusedComputation, variant: Variant, gpu: GpuInfo) -> usize {
@@ -36,5 +36,8 @@ pub(crate) fn workspace_bytes(fusion: &FusedComputation, variant: Variant, gpu: 
 
 /// With which others a fusion can share a launch.
 pub(crate) fn launch_sharing(fusion: &FusedComputation, gpu: GpuInfo) -> LaunchSharing {
+    if matches!(fusion.kind(), FusionKind::Custom) {
+        return LaunchSharing::Alone;
+    }
     templates::instantiate(fusion, Variant::Shared, gpu)[0].launch_sharing()
 }

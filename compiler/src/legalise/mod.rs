@@ -158,6 +158,10 @@ impl Legaliser<'_> {
                     decomposition,
                 }));
             }
+            Compound::Call(Call::Custom { kernel, decomposition }) => {
+                let decomposition = self.program(decomposition)?.into_owned().into();
+                return Ok(in_memory(Call::Custom { kernel: kernel.clone(), decomposition }));
+            }
             // Differentiation is over, so a call need not stay one.
             Compound::Call(call) => match call.decomposition() {
                 Some(function) if self.has_work(function) => {

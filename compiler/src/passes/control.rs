@@ -39,9 +39,10 @@ pub(super) fn inline_and_unroll(graph: &Graph, options: &CompileOptions) -> Resu
 }
 
 fn has_kernel(call: &Call, options: &CompileOptions) -> bool {
-    match options.device {
-        DeviceInfo::Cpu => ShortFft::of(call).is_some(),
-        DeviceInfo::Gpu(_) => options.fusion && SmallBatch::of(call).is_some(),
+    match (options.device, call) {
+        (DeviceInfo::Cpu, _) => ShortFft::of(call).is_some(),
+        (DeviceInfo::Gpu(gpu), Call::Custom { kernel, .. }) => kernel.arch.runs_on(gpu.target),
+        (DeviceInfo::Gpu(_), _) => options.fusion && SmallBatch::of(call).is_some(),
     }
 }
 

@@ -7,6 +7,7 @@ use super::schedule::ScheduledStep;
 use super::step::{Launch, Step};
 use super::summary::Summary;
 use crate::kernel::{GroupMember, LaunchGroup, Variant};
+use crate::ops::{Call, Compound};
 use crate::{GpuInfo, Source, cpu};
 use minxla_toolchain::Result;
 use std::collections::hash_map::{Entry, HashMap};
@@ -28,6 +29,7 @@ pub(super) fn for_gpu(
     // A group has several kernels if it takes several launches, as a long sort does.
     let mut cache = HashMap::<LaunchGroup, Range<usize>>::new();
     let mut control_cache = HashMap::new();
+    let mut custom_cache = HashMap::new();
     let steps = Step::map_launches(steps, &BufferId::clone, &mut |work| {
         let jobs = match work {
             Work::Fused(jobs) => jobs,
@@ -42,6 +44,17 @@ pub(super) fn for_gpu(
                 return Ok(vec![Launch { kernel, operands, source: job.source }]);
             }
         };
+        let call = &jobs[0].fusion[jobs[0].fusion.outputs[0]];
+        if let Some(Compound::Call(Call::Custom { kernel: custom, decomposition })) =
+            call.op.compound()
+        {
+            let kernel = *custom_cache.entry(jobs[0].fusion.clone()).or_insert_with(|| {
+                kernels.push(Kernel::of_custom(custom, decomposition));
+                kernels.len() - 1
+            });
+            let operands = custom_operands(&jobs[0], &kernels[kernel], buffers);
+            return Ok(vec![Launch { kernel, operands, source: jobs[0].source.clone() }]);
+        }
         let (group, mut operands) = launch_group(&jobs, buffers);
         let numbers = cache.entry(group).or_insert_with_key(|group| {
             // A kernel's name ends in its number in the plan.
@@ -80,6 +93,21 @@ pub(super) fn for_cpu(
         Ok(vec![Launch { kernel, operands, source: job.source }])
     })?;
     Ok(Generated { kernels, summaries, steps })
+}
+
+/// A user's `kernel` takes every argument and result of its call. Its `job` has each argument only
+/// once, and only the results that are used.
+fn custom_operands(job: &Job, kernel: &Kernel, buffers: &mut BufferTable) -> Vec<BufferId> {
+    let call = job.fusion.outputs[0];
+    let args = &job.fusion[call].args[..kernel.inputs.len()];
+    let mut operands = Vec::from_iter(args.iter().map(|arg| job.inputs[arg.index()]));
+    let positions = job.fusion.siblings(call).map(|(_, position)| position);
+    let used = HashMap::<_, _>::from_iter(positions.zip(job.outputs.iter().copied()));
+    for (position, ty) in kernel.outputs.iter().enumerate() {
+        operands
+            .push(used.get(&position).copied().unwrap_or_else(|| buffers.temporary(ty.bytes())));
+    }
+    operands
 }
 
 /// The source of the one among `jobs` that has the largest array.

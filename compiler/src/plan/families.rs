@@ -72,7 +72,10 @@ fn families(steps: &[WorkStep<Job>]) -> Vec<Vec<&FusedComputation>> {
 
 /// Whether a template leaves all the constants and slices of a fusion to the evaluator.
 fn takes_tables(kind: &FusionKind) -> bool {
-    !matches!(kind, FusionKind::ReducedMatrix(_) | FusionKind::Attention { .. })
+    !matches!(
+        kind,
+        FusionKind::ReducedMatrix(_) | FusionKind::Attention { .. } | FusionKind::Custom
+    )
 }
 
 /// The nodes and outputs of `fusion`, with 0 for each number that may become data.

@@ -5,7 +5,8 @@ use super::problem::Problem;
 use crate::analysis::contraction::multiply_adds;
 use crate::fusion::FusedComputation;
 use crate::kernel::{self, LaunchGroup, Variant};
-use crate::{GpuInfo, Type};
+use crate::ops::CustomKernel;
+use crate::{GpuInfo, Graph, Type};
 use minxla_ptx::{Geometry, OperandMap};
 use minxla_toolchain::Result;
 
@@ -35,6 +36,8 @@ pub struct Kernel {
     pub problem: Option<Problem>,
     /// What a real GPU must pass before it is trusted with this kernel. Those with `wgmma` have one.
     pub probe: Option<Probe>,
+    /// Whether the user has written it.
+    pub is_custom: bool,
 }
 
 /// A small problem that asks the same of the hardware as some kernel does.
@@ -96,6 +99,7 @@ impl Kernel {
             loop_instructions: 0,
             problem: problem.clone(),
             probe: emitted.probe.map(Probe),
+            is_custom: false,
         });
         kernels.collect()
     }
@@ -129,6 +133,25 @@ impl Kernel {
             loop_instructions: job.kernel.root.work_per_launch(),
             problem: None,
             probe: None,
+            is_custom: false,
+        }
+    }
+
+    /// A user's `kernel`, in the call that has this `decomposition`.
+    pub(super) fn of_custom(kernel: &CustomKernel, decomposition: &Graph) -> Self {
+        Self {
+            name: kernel.entry.clone(),
+            ptx: kernel.ptx.clone(),
+            geometry: kernel.geometry,
+            inputs: decomposition.parameters().take(kernel.inputs).cloned().collect(),
+            outputs: decomposition.results().cloned().collect(),
+            workspace_bytes: 0,
+            tensor_maps: Vec::new(),
+            multiply_adds: multiply_adds(decomposition),
+            loop_instructions: 0,
+            problem: None,
+            probe: None,
+            is_custom: true,
         }
     }
 

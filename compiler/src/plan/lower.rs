@@ -260,7 +260,7 @@ impl Bufferiser<'_> {
             Some(
                 Compound::Fold(_)
                 | Compound::Sort { .. }
-                | Compound::Call(Call::Attention { .. } | Call::Routine { .. }),
+                | Compound::Call(Call::Attention { .. } | Call::Routine { .. } | Call::Custom { .. }),
             )
             | None => {
                 if let Some(parameter) = forwarded_parameter(&computation) {

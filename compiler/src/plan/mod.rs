@@ -35,7 +35,7 @@ pub use step::{HostStep, Launch, Place, Step};
 pub use summary::{LiveArray, Summary};
 
 use crate::timing::timed;
-use crate::{CompileOptions, DeviceInfo, GpuInfo, Graph, Literal, cpu};
+use crate::{CompileOptions, DeviceInfo, GpuInfo, Graph, Literal, Type, cpu};
 use buffers::{BufferId, BufferTable};
 use codegen::Generated;
 use lower::Lowered;
@@ -66,6 +66,16 @@ impl<K> Plan<K> {
     pub fn launches(&self) -> Vec<&Launch> {
         let nested = self.steps.iter().flat_map(Step::preorder);
         nested.filter_map(Step::launch).collect()
+    }
+
+    /// About how much memory it takes, without its kernels and constants.
+    pub fn host_bytes(&self) -> usize {
+        // A type's shape is a small allocation.
+        const TYPE_BYTES: usize = size_of::<Type>() + 32;
+        let launch = |it: &&Launch| size_of::<Step>() + size_of_val(&it.operands[..]);
+        let summary =
+            |it: &Summary| size_of::<Summary>() + (it.inputs.len() + it.outputs.len()) * TYPE_BYTES;
+        self.launches().iter().map(launch).chain(self.summaries.iter().map(summary)).sum()
     }
 
     /// The plan without its kernels, and those.

@@ -57,7 +57,7 @@ impl Summary {
                 if convolves { "conv" } else { "dot" }
             }
             FusionKind::Attention { .. } => "attention",
-            FusionKind::Routine => fusion[fusion.outputs[0]].op.name(),
+            FusionKind::Routine | FusionKind::Custom => fusion[fusion.outputs[0]].op.name(),
             FusionKind::Control => "control",
         };
         let arrays = fusion.parameters().chain(fusion.results());

@@ -4,6 +4,7 @@ mod classify;
 mod convolution;
 mod generate;
 mod hub;
+mod models;
 mod small;
 mod train;
 

@@ -192,7 +192,9 @@ def _lower_callbacks() -> None:
     emit = module.emit_python_callback
 
     @wraps(emit)
-    def emit_with_minxla(ctx: Any, function: Any, token: Any, *operands: Any, **options: Any) -> Any:
+    def emit_with_minxla(
+        ctx: Any, function: Any, token: Any, *operands: Any, **options: Any
+    ) -> Any:
         if tuple(ctx.module_context.platforms) != (PLATFORM,):
             return emit(ctx, function, token, *operands, **options)
         # The plugin keeps all effects in order, so a token has nothing to add.

@@ -14,7 +14,12 @@ class Operand(ctypes.Structure):
 
 Report = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_size_t)
 Handler = ctypes.CFUNCTYPE(
-    ctypes.c_uint32, ctypes.c_uint64, ctypes.POINTER(Operand), ctypes.c_size_t, Report, ctypes.c_void_p
+    ctypes.c_uint32,
+    ctypes.c_uint64,
+    ctypes.POINTER(Operand),
+    ctypes.c_size_t,
+    Report,
+    ctypes.c_void_p,
 )
 # The number of a callback that does nothing.
 NOTHING = 0

@@ -81,7 +81,9 @@ def random_bits():
                 state = np.array([2**40 + 7, 2**64 - 2], "u8")
                 draw = jax.jit(lax.rng_bit_generator, static_argnums=(1, 2, 3))
                 results = draw(state, shape, dtype, algorithm)
-                expected = draw(jax.device_put(state, jax.devices("cpu")[0]), shape, dtype, algorithm)
+                expected = draw(
+                    jax.device_put(state, jax.devices("cpu")[0]), shape, dtype, algorithm
+                )
                 jax.tree.map(assert_array_equal, results, expected)
     assert len({float(lax.rng_uniform(0.0, 1.0, (4,)).sum()) for _ in range(3)}) > 1
 

@@ -52,6 +52,7 @@ def profile():
     events = json.loads(gzip.decompress(trace.read_bytes()))["traceEvents"]
     (product,) = (event for event in events if event.get("name", "").startswith("dot_"))
     assert "tools.py:" in product["args"]["source"] and product["dur"] > 0
+    assert "hlo_op" in product["args"]
 
 
 def save():

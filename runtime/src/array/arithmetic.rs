@@ -104,6 +104,7 @@ impl Array {
         atanh atanh "The inverse hyperbolic tangent.",
         exp2 exp2 "`2^x`",
         log2 log2 "The binary logarithm.",
+        log10 log10 "The decimal logarithm.",
         erf erf "The error function.",
         sigmoid logistic "`1 / (1 + e^-x)`",
         is_finite is_finite "Whether each element is neither infinite nor NaN.",

@@ -28,6 +28,8 @@ pub struct Conv {
     padding: Padding,
     pub(crate) groups: usize,
     precision: Precision,
+    pub(crate) is_transposed: bool,
+    output_padding: Vec<usize>,
 }
 
 impl Default for Conv {
@@ -38,6 +40,8 @@ impl Default for Conv {
             padding: Padding::Valid,
             groups: 1,
             precision: Precision::Full,
+            is_transposed: false,
+            output_padding: vec![0],
         }
     }
 }
@@ -71,6 +75,49 @@ impl Conv {
     /// Whether f32 may be rounded for tensor cores.
     pub fn precision(self, precision: Precision) -> Self {
         Self { precision, ..self }
+    }
+
+    /// Makes it PyTorch's and Keras's transposed convolution: each element of the input adds the filter to a
+    /// window of the result. The stride is then the result's, and the padding is cut from the result.
+    /// `Same` gives a stride of results for each input.
+    pub fn transposed(self) -> Self {
+        Self { is_transposed: true, ..self }
+    }
+
+    /// For a transposed convolution, how much longer each axis of the result is at its end.
+    pub fn output_padding(self, lengths: impl Into<Vec<usize>>) -> Self {
+        Self { output_padding: lengths.into(), ..self }
+    }
+
+    /// The windows of the ordinary convolution that a transposed one is, once its filter is reversed.
+    fn transposed_windows(
+        &self,
+        lengths: &[usize],
+        sizes: &[usize],
+    ) -> Result<Vec<Window>, String> {
+        let rank = lengths.len();
+        let strides = each(&self.strides, rank, "strides")?;
+        let extra = each(&self.output_padding, rank, "output paddings")?;
+        if strides.contains(&0) {
+            return Err("a stride must be positive".into());
+        }
+        let results =
+            Vec::from_iter(lengths.iter().zip(strides).map(|(it, by)| it.saturating_mul(by)));
+        let signed = |size: usize| i64::try_from(size).unwrap_or(i64::MAX);
+
+        let mut windows = self.windows(&results, sizes)?;
+        for (axis, window) in windows.iter_mut().enumerate() {
+            let reach = signed(window.extent(sizes[axis])) - 1;
+            // A filter that is shorter than the stride leaves a gap after its last window too.
+            let gap =
+                if self.padding == Padding::Same { signed(window.stride) - 1 - reach } else { 0 };
+            let ops::Padding { low, high, .. } = window.padding;
+            let high =
+                (reach - high).saturating_add(gap.max(0)).saturating_add(signed(extra[axis]));
+            window.padding = ops::Padding { low: reach - low, high, interior: window.stride - 1 };
+            window.stride = 1;
+        }
+        Ok(windows)
     }
 
     /// The motion of windows of `sizes` over spatial axes of `lengths`.
@@ -159,16 +206,24 @@ impl Array {
     #[track_caller]
     pub fn conv(&self, filter: &Array, options: &Conv) -> Self {
         Self::compose("conv", &[self, filter], |_, args| {
-            let ([x, w], lengths) = (promoted(args), spatial(args[0])?);
+            let ([x, mut w], lengths) = (promoted(args), spatial(args[0])?);
             let rank = lengths.len();
             if w.ty().rank() != rank + 2 {
                 return Err(format!("the filter needs {} axes", rank + 2));
             }
+            let windows = if options.is_transposed {
+                w = w.apply(ops::Movement::Reverse((0..rank).collect()));
+                options.transposed_windows(&lengths, &w.ty().shape)?
+            } else if options.output_padding.iter().any(|&it| it > 0) {
+                return Err("only a transposed convolution has an output padding".into());
+            } else {
+                options.windows(&lengths, &w.ty().shape)?
+            };
             let conv = ops::Conv {
                 input: Axes::features_last(rank),
                 filter: Axes { batch: rank + 1, feature: rank, spatial: (0..rank).collect() },
                 output: Axes::features_last(rank),
-                windows: options.windows(&lengths, &w.ty().shape)?,
+                windows,
                 feature_groups: options.groups,
                 batch_groups: 1,
                 precision: options.precision,

@@ -221,7 +221,7 @@ impl Node {
     pub fn buffer(self: &Arc<Self>, device: &Device) -> Result<Arc<Buffer>> {
         match self.state() {
             State::Resident(buffer) if device.holds(&buffer) => Ok(buffer),
-            _ => Ok(self.settle(Arc::new(device.upload(self.literal()?.bytes())?), device)),
+            _ => Ok(self.settle(Arc::new(device.adopt(self.literal()?)?), device)),
         }
     }
 

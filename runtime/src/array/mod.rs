@@ -16,6 +16,7 @@ mod indexing;
 mod order;
 mod promotion;
 mod reduction;
+mod resample;
 mod shape;
 
 pub use contraction::{Conv, Padding};
@@ -24,6 +25,7 @@ pub use host::Element;
 pub use promotion::Operand;
 pub(crate) use promotion::{Side, common_shape, floats, promote, stretch};
 pub(crate) use reduction::widened;
+pub use resample::{Interpolation, bucket};
 
 use crate::backend::Buffer;
 use crate::{DType, Device, Diagnostic, Result, lock};

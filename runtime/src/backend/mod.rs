@@ -20,6 +20,7 @@ pub(crate) use idle::Writer;
 pub use library::Vendor;
 pub(crate) use library::{Engine, Library, Offer, Prepare, Recurrence, SelfChecks, Tunable};
 pub use pool::MemoryUsage;
+pub(crate) use pool::Tally;
 use pool::{Pool, Source};
 pub(crate) use stream::{Event, Stream};
 
@@ -104,7 +105,7 @@ impl<'a> From<&'a plan::Kernel> for KernelSource<'a> {
             entry: &kernel.name,
             geometry: kernel.geometry,
             tensor_maps: &kernel.tensor_maps,
-            is_generated: true,
+            is_generated: !kernel.is_custom,
         }
     }
 }

@@ -8,7 +8,8 @@
 use super::idle::{Block, IdleBlocks, Writer};
 use crate::{Code, Diagnostic, Result, lock};
 use minxla_toolchain::text::Bytes;
-use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 
 /// Where sizes creep up, each new block is rounded up to one of this many steps for each doubling.
 const SIZES_PER_DOUBLING: usize = 8;
@@ -54,6 +55,20 @@ pub struct MemoryUsage {
     pub peak: usize,
     /// The most that it will hold, in use and idle together.
     pub limit: Option<usize>,
+    /// About how much of the host's memory the programs that were compiled for it take.
+    pub programs: usize,
+}
+
+/// Some bytes that count as [`MemoryUsage::programs`] until this is dropped.
+pub(crate) struct Tally {
+    total: Arc<AtomicUsize>,
+    pub bytes: usize,
+}
+
+impl Drop for Tally {
+    fn drop(&mut self) {
+        self.total.fetch_sub(self.bytes, Ordering::Relaxed);
+    }
 }
 
 pub(crate) struct Pool {
@@ -61,6 +76,7 @@ pub(crate) struct Pool {
     state: Mutex<PoolState>,
     /// Held until blocks are really back, so that no thread takes them for gone and finds no room.
     releasing: Mutex<()>,
+    program_bytes: Arc<AtomicUsize>,
 }
 
 #[derive(Default)]
@@ -83,7 +99,12 @@ impl Pool {
     pub fn new(source: impl Source, limit: Option<usize>) -> Self {
         let usage = MemoryUsage { limit, ..MemoryUsage::default() };
         let state = Mutex::new(PoolState { usage, idle: IdleBlocks::default() });
-        Self { source: Box::new(source), state, releasing: Mutex::default() }
+        Self {
+            source: Box::new(source),
+            state,
+            releasing: Mutex::default(),
+            program_bytes: Arc::default(),
+        }
     }
 
     /// All zero if the device must not be touched.
@@ -91,7 +112,13 @@ impl Pool {
         if self.source.check().is_err() {
             return MemoryUsage::default();
         }
-        lock(&self.state).usage
+        let programs = self.program_bytes.load(Ordering::Relaxed);
+        MemoryUsage { programs, ..lock(&self.state).usage }
+    }
+
+    pub fn tally(&self, bytes: usize) -> Tally {
+        self.program_bytes.fetch_add(bytes, Ordering::Relaxed);
+        Tally { total: self.program_bytes.clone(), bytes }
     }
 
     /// The block at `address` for the stream to write, if it is idle and suits `bytes`.
@@ -115,7 +142,7 @@ impl Pool {
             return Ok(Block { was_uploaded, ..block });
         }
 
-        let MemoryUsage { in_use, idle, peak, limit } = state.usage;
+        let MemoryUsage { in_use, idle, peak, limit, .. } = state.usage;
         let limit = limit.unwrap_or(usize::MAX);
         let wanted = in_use.saturating_add(bytes);
         if wanted > limit {
@@ -278,7 +305,10 @@ mod tests {
         let first = allocate_and_free(&pool, 300);
         assert_ne!(allocate_and_free(&pool, 100), first);
         assert_eq!(pool.allocate(200, Writer::Stream).unwrap().address, first);
-        assert_eq!(pool.usage(), MemoryUsage { in_use: 200, idle: 200, peak: 300, limit: None });
+        assert_eq!(
+            pool.usage(),
+            MemoryUsage { in_use: 200, idle: 200, peak: 300, limit: None, programs: 0 }
+        );
     }
 
     #[test]
@@ -296,7 +326,10 @@ mod tests {
             allocate_and_free(&pool, 600);
             pool.allocate(700, Writer::Stream).unwrap();
             assert_eq!(pool.allocate(400, Writer::Stream).unwrap_err().code(), Code::OutOfMemory);
-            assert_eq!(pool.usage(), MemoryUsage { in_use: 700, idle: 0, peak: 700, limit });
+            assert_eq!(
+                pool.usage(),
+                MemoryUsage { in_use: 700, idle: 0, peak: 700, limit, programs: 0 }
+            );
         }
     }
 }

@@ -264,7 +264,14 @@ impl DeviceBuilder {
         let (name, machine) = match gpu {
             Some((name, backend)) => {
                 let tuner = Tuner::new(&backend, settings.clone(), shipped, &findings);
-                (name, Machine::Ptx(Box::new(PtxMachine { backend, tuner })))
+                (
+                    name,
+                    Machine::Ptx(Box::new(PtxMachine {
+                        backend,
+                        tuner,
+                        loaded: Default::default(),
+                    })),
+                )
             }
             None => ("cpu".into(), Machine::Cpu(Arc::new(Cpu::new(&settings)))),
         };

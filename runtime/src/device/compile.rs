@@ -1,7 +1,7 @@
 //! From a graph to an executable on a device, and from that to a build that can be saved.
 
-use super::{Device, Machine};
-use crate::backend::Cubins;
+use super::{Device, Footprint, Machine};
+use crate::backend::{Cubins, Tally};
 use crate::executor::{CpuKernels, Executable, Profiler, PtxKernels, parallel_map};
 use crate::saved::Build;
 use crate::tuner::self_check_modules;
@@ -11,6 +11,19 @@ use minxla_compiler::{GpuInfo, Graph};
 use minxla_ptx::Feature;
 use minxla_toolchain::cache::digest;
 use std::sync::Arc;
+
+/// An entry of a device's cache.
+pub(super) struct Cached {
+    executable: Arc<Executable>,
+    /// The memory of its graph.
+    key: Tally,
+}
+
+impl Footprint for Arc<Cached> {
+    fn host_bytes(&self) -> usize {
+        self.executable.host_bytes() + self.key.bytes
+    }
+}
 
 impl Device {
     /// Compiles and autotunes `graph`, unless it has done so before.
@@ -24,7 +37,12 @@ impl Device {
         graph: &Graph,
         saved: Option<&Build>,
     ) -> Result<Arc<Executable>> {
-        self.0.compiled.get_or_compile(graph, || self.compile_anew(graph, saved))
+        if let Some(known) = self.0.compiled.get(graph) {
+            return Ok(known.executable.clone());
+        }
+        let executable = Arc::new(self.compile_anew(graph, saved)?);
+        let cached = Cached { executable, key: self.store().pool().tally(graph.host_bytes()) };
+        Ok(self.0.compiled.insert(graph.clone(), Arc::new(cached)).executable.clone())
     }
 
     /// As [`compile_saved`](Self::compile_saved), for a caller that keeps the result itself.
@@ -122,7 +140,7 @@ impl Device {
             outcome => outcome?,
         }
         let (plan, planned) = plan.take_kernels();
-        Ok((plan, PtxKernels::load(planned, gpu, &ptx.backend, &self.0.findings)?))
+        Ok((plan, PtxKernels::load(planned, gpu, &ptx.backend, &ptx.loaded, &self.0.findings)?))
     }
 
     /// What lets a like GPU load `executable` with no assembler and no trial.

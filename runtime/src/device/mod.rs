@@ -7,16 +7,16 @@ mod profile;
 mod watch;
 
 pub use builder::DeviceBuilder;
+pub(crate) use cache::{Footprint, ProgramCache};
 pub use profile::{Profile, Profiling};
 
 use crate::backend::cpu::Cpu;
 use crate::backend::{Backend, Buffer, Findings, Memory, MemoryUsage, Roofline};
 use crate::bundle::Dump;
-use crate::executor::Profiler;
+use crate::executor::{LoadedKernels, Profiler};
 use crate::tuner::{Choices, Tuner};
 use crate::{Code, Diagnostic, Result};
-use cache::CompilationCache;
-use minxla_compiler::GpuInfo;
+use minxla_compiler::{GpuInfo, Graph, Literal};
 use minxla_toolchain::{Settings, Verbosity};
 use std::fmt;
 use std::sync::{Arc, OnceLock};
@@ -31,7 +31,8 @@ struct Inner {
     name: String,
     machine: Machine,
     findings: Findings,
-    compiled: CompilationCache,
+    /// The graphs that it has compiled. A jitted function also keeps its own.
+    compiled: ProgramCache<Graph, Arc<compile::Cached>>,
     settings: Settings,
     dump: Option<Dump>,
     profiler: Arc<Profiler>,
@@ -49,6 +50,7 @@ enum Machine {
 pub(crate) struct PtxMachine {
     pub backend: Arc<dyn Backend>,
     pub tuner: Tuner,
+    loaded: LoadedKernels,
 }
 
 impl Device {
@@ -98,7 +100,7 @@ impl Device {
     }
 
     fn new(name: String, machine: Machine, findings: Findings, settings: Settings) -> Self {
-        let compiled = CompilationCache::default();
+        let compiled = ProgramCache::default();
         let dump = Dump::new(&settings);
         Self(Arc::new(Inner {
             name,
@@ -167,6 +169,17 @@ impl Device {
 
     pub(crate) fn upload(&self, bytes: &[u8]) -> Result<Buffer> {
         Buffer::holding(self.store(), bytes)
+    }
+
+    /// A buffer that holds `literal`. The CPU uses the bytes of a file where they are, if they are aligned.
+    pub(crate) fn adopt(&self, literal: Literal) -> Result<Buffer> {
+        let (store, bytes) = (self.store(), literal.bytes());
+        let address = bytes.as_ptr().expose_provenance();
+        let is_aligned = address.is_multiple_of(literal.ty().dtype.bytes());
+        if literal.is_shared() && store.is_on_host() && is_aligned && !bytes.is_empty() {
+            return Ok(Buffer::borrowed(store, address as u64, bytes.len(), Box::new(literal)));
+        }
+        self.upload(bytes)
     }
 }
 

@@ -14,17 +14,17 @@ impl Device {
     pub(crate) fn run(
         &self,
         graph: &Graph,
-        inputs: Vec<Arc<Buffer>>,
+        mut inputs: Vec<Arc<Buffer>>,
         compile: impl FnOnce() -> Result<Arc<Executable>>,
     ) -> Result<Vec<Arc<Buffer>>> {
-        self.run_cancellable(graph, inputs, compile, &|| false)
+        self.run_cancellable(graph, &mut inputs, compile, &|| false)
     }
 
     /// As [`run`](Self::run), for a caller that may give up on the results.
     pub(crate) fn run_cancellable(
         &self,
         graph: &Graph,
-        mut inputs: Vec<Arc<Buffer>>,
+        inputs: &mut [Arc<Buffer>],
         compile: impl FnOnce() -> Result<Arc<Executable>>,
         is_cancelled: IsCancelled,
     ) -> Result<Vec<Arc<Buffer>>> {
@@ -40,7 +40,7 @@ impl Device {
             let literals = typed_inputs.map(|(buffer, ty)| buffer.download(ty));
             saved_inputs = Some(literals.collect::<Result<Vec<_>>>()?);
         }
-        self.watch_graph(graph, saved_inputs.as_deref(), || compile()?.run(&inputs, is_cancelled))
+        self.watch_graph(graph, saved_inputs.as_deref(), || compile()?.run(inputs, is_cancelled))
     }
 
     /// As [`watch`](Self::watch), for `work` that compiles or runs `graph`.

@@ -36,6 +36,7 @@ pub(crate) struct CpuKernels {
     is_brief: bool,
     /// Such a call is never queued, since its callback may fail, or wait for the stream.
     calls_host: bool,
+    host_bytes: usize,
 }
 
 impl CpuKernels {
@@ -60,6 +61,7 @@ impl CpuKernels {
             is_queued: is_long && !has_loop,
             is_brief: !(is_long && has_loop),
             calls_host: plan.steps.iter().any(Step::calls_host),
+            host_bytes: planned.iter().map(Kernel::host_bytes).sum(),
             kernels,
         })
     }
@@ -96,6 +98,10 @@ impl Kernels for CpuKernels {
         }
         stream.wait(ready)?;
         Ok(Site::Inline(stream.reached()))
+    }
+
+    fn host_bytes(&self) -> usize {
+        self.host_bytes
     }
 
     fn is_brief(&self, _: &Plan<()>) -> bool {

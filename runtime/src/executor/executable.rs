@@ -5,7 +5,7 @@ use super::host::Callbacks;
 use super::placement::{Placement, Placements};
 use super::profiler::{Profiler, ProfilingQueue};
 use crate::backend::cpu::HostStream;
-use crate::backend::{Buffer, Event, Memory, Writer};
+use crate::backend::{Buffer, Event, Memory, Tally, Writer};
 use crate::{Code, Diagnostic, Result};
 use minxla_compiler::Literal;
 use minxla_compiler::plan::{Place, Plan};
@@ -31,6 +31,9 @@ pub(crate) trait Kernels: Any + Send + Sync {
     fn workspace_bytes(&self) -> usize {
         0
     }
+
+    /// About how much of the host's memory they take.
+    fn host_bytes(&self) -> usize;
 
     /// Whether a call is faster at the addresses that an earlier one had.
     fn replays(&self) -> bool {
@@ -67,6 +70,7 @@ pub(crate) struct Executable {
     constants: Vec<Arc<Buffer>>,
     placements: Placements,
     profiler: Arc<Profiler>,
+    footprint: Tally,
     /// What answers its calls to the host, if its client has any.
     pub callbacks: Option<Callbacks>,
 }
@@ -82,10 +86,25 @@ impl Executable {
         let upload = |constant: Literal| Buffer::holding(memory.clone(), constant.bytes());
         let constants = std::mem::take(&mut plan.constants).into_iter();
         let constants = constants.map(|it| upload(it).map(Arc::new)).collect::<Result<_>>()?;
+        let footprint = memory.pool().tally(plan.host_bytes() + kernels.host_bytes());
         let kernels = Box::new(kernels);
         let placements = Placements::default();
         let profiler = profiler.clone();
-        Ok(Self { memory, plan, kernels, constants, placements, profiler, callbacks: None })
+        Ok(Self {
+            memory,
+            plan,
+            kernels,
+            constants,
+            placements,
+            profiler,
+            footprint,
+            callbacks: None,
+        })
+    }
+
+    /// About how much of the host's memory it takes.
+    pub fn host_bytes(&self) -> usize {
+        self.footprint.bytes
     }
 
     /// Its kernels, if they are of this kind.

@@ -3,7 +3,7 @@
 use super::control::{ControlGraphs, ControlSite};
 use super::executable::{Call, Executable, Interpret, Kernels, Site};
 use super::frame::{Frame, Queue, total_weight};
-use super::load_kernels;
+use super::loaded::LoadedKernels;
 use super::replay::{MAX_UNROLLED_LAUNCHES, Recordings};
 use super::routine::Routine;
 use crate::backend::{Backend, Buffer, Callee, Findings, Function, Queued, QueuedStep};
@@ -32,10 +32,11 @@ impl PtxKernels {
         planned: Vec<Kernel>,
         gpu: GpuInfo,
         backend: &Arc<dyn Backend>,
+        loaded: &LoadedKernels,
         findings: &Findings,
     ) -> Result<Self> {
         let start = Instant::now();
-        let functions = load_kernels(backend.as_ref(), &Vec::from_iter(&planned))?;
+        let functions = loaded.load(backend.as_ref(), &planned)?;
         log::debug!("loading {} kernels took {:.1?}", functions.len(), start.elapsed());
         Ok(Self {
             backend: backend.clone(),
@@ -85,6 +86,11 @@ impl Kernels for PtxKernels {
     /// Routines run in turn, so they can share one.
     fn workspace_bytes(&self) -> usize {
         self.replacements.iter().flatten().map(Routine::workspace_bytes).max().unwrap_or(0)
+    }
+
+    /// The driver is taken to hold as much for a kernel as its text takes.
+    fn host_bytes(&self) -> usize {
+        self.planned.iter().map(|kernel| 2 * kernel.ptx.len()).sum()
     }
 
     fn replays(&self) -> bool {

@@ -37,7 +37,7 @@ const HDF5: ForeignFormat = ForeignFormat {
 };
 const SHARD_INDEX: ForeignFormat = ForeignFormat {
     what: "the index of a sharded checkpoint, with no arrays of its own",
-    fix: "read each of the files that its `weight_map` names",
+    fix: "open it with `io::Checkpoint`, or give the command each of the files that its `weight_map` names",
 };
 const LFS_POINTER: ForeignFormat = ForeignFormat {
     what: "a Git LFS pointer, and not the file that it stands for",

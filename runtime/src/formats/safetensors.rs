@@ -6,10 +6,13 @@ use crate::host::host_vector;
 use minxla_compiler::{Literal, Type};
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
-use std::cmp::Reverse;
+use serde::Deserialize;
+use std::cmp::{Ordering, Reverse};
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
 use std::io::{Read, Write};
+use std::ops::Range;
+use std::sync::Arc;
 
 /// The format's own limit.
 const LONGEST_HEADER: usize = 100_000_000;
@@ -80,7 +83,30 @@ pub fn is_start(start: &[u8]) -> bool {
 }
 
 /// What a file says of its arrays, so that wrong ones are refused before any is read.
-pub struct Header(Metadata);
+pub struct Header {
+    metadata: HashMap<String, String>,
+    entries: BTreeMap<String, Entry>,
+    /// Where the first array starts in the file.
+    data_start: usize,
+    /// The bytes of all the arrays.
+    data_len: usize,
+}
+
+/// The crate's own type would refuse a whole file for one type of element that it does not know.
+#[derive(Deserialize)]
+struct Entry {
+    dtype: String,
+    shape: Vec<usize>,
+    data_offsets: (usize, usize),
+}
+
+#[derive(Deserialize)]
+struct Json {
+    #[serde(rename = "__metadata__")]
+    metadata: Option<HashMap<String, String>>,
+    #[serde(flatten)]
+    entries: BTreeMap<String, Entry>,
+}
 
 impl Header {
     /// Reads the start of a file.
@@ -90,7 +116,24 @@ impl Header {
         if length > LONGEST_HEADER {
             return Err(broken("it does not start with the length of a header"));
         }
-        let header = Self(serde_json::from_slice(&read_bytes(file, length)?).map_err(broken)?);
+        let Json { metadata, entries } =
+            serde_json::from_slice(&read_bytes(file, length)?).map_err(broken)?;
+        let metadata = metadata.unwrap_or_default();
+        let mut header =
+            Self { metadata, entries, data_start: size_of::<u64>() + length, data_len: 0 };
+        for name in header.names() {
+            let (start, end) = header.entries[&name].data_offsets;
+            let len = end.checked_sub(start).filter(|_| start == header.data_len);
+            let fits =
+                |len| header.ty(&name).map_or(true, |ty| ty.check().is_ok() && ty.bytes() == len);
+            if !len.is_some_and(fits) {
+                return Err(broken(format!(
+                    "the offsets of `{name}` do not suit its shape or the others"
+                )));
+            }
+            header.data_len = end;
+        }
+
         let [key, ours] = VERSION;
         match header.metadata(key) {
             Some(other) if other != ours => {
@@ -101,7 +144,7 @@ impl Header {
     }
 
     fn metadata(&self, key: &str) -> Option<&str> {
-        self.0.metadata().as_ref()?.get(key).map(String::as_str)
+        self.metadata.get(key).map(String::as_str)
     }
 
     /// Whether it says that PyTorch wrote it, as the files of Hugging Face's libraries do.
@@ -111,16 +154,33 @@ impl Header {
 
     /// The names of its arrays, in the order in which they are stored.
     pub fn names(&self) -> Vec<String> {
-        self.0.offset_keys()
+        let mut names = Vec::from_iter(self.entries.keys().cloned());
+        names.sort_by_key(|name| self.entries[name].data_offsets);
+        names
+    }
+
+    /// Checks that a file of this `length` holds its arrays and no more.
+    pub fn check_length(&self, length: u64) -> Outcome<()> {
+        match length.cmp(&(self.data_start.saturating_add(self.data_len) as u64)) {
+            Ordering::Less => Err(broken("it is cut short")),
+            Ordering::Equal => Ok(()),
+            Ordering::Greater => Err(broken("there is more after its arrays")),
+        }
+    }
+
+    /// Where one of its arrays is, in a file whose length has been checked.
+    pub fn range(&self, name: &str) -> Outcome<Range<usize>> {
+        let (start, end) = self.entry(name)?.data_offsets;
+        Ok(self.data_start + start..self.data_start + end)
     }
 
     /// Whether it has an array of this name.
     pub fn contains(&self, name: &str) -> bool {
-        self.0.info(name).is_some()
+        self.entries.contains_key(name)
     }
 
-    fn entry(&self, name: &str) -> Outcome<&TensorInfo> {
-        Ok(self.0.info(name).ok_or_else(|| format!("it has no array `{name}`"))?)
+    fn entry(&self, name: &str) -> Outcome<&Entry> {
+        Ok(self.entries.get(name).ok_or_else(|| format!("it has no array `{name}`"))?)
     }
 
     /// The type of one of its arrays.
@@ -133,14 +193,15 @@ impl Header {
             let rank = entry.shape.len().saturating_sub(dtype.is_complex().into());
             let ty = Type::new(dtype, &entry.shape[..rank]);
             // Another program may have converted the array, and copied the metadata.
-            if stored_as(&ty) == (entry.dtype, entry.shape.clone()) {
+            let (dtype, shape) = stored_as(&ty);
+            if dtype.to_string() == entry.dtype && shape == entry.shape {
                 return Ok(ty);
             }
         }
         let (dtype, _) = DTYPES
             .iter()
-            .find(|(_, theirs)| *theirs == entry.dtype)
-            .ok_or_else(|| format!("`{name}` holds {}, which minxla lacks", entry.dtype))?;
+            .find(|(_, theirs)| theirs.to_string() == entry.dtype)
+            .ok_or_else(|| format!("`{name}` holds {:.20}, which minxla lacks", entry.dtype))?;
         Ok(Type::new(*dtype, &entry.shape[..]))
     }
 
@@ -158,8 +219,11 @@ impl Header {
                 skip_bytes(&mut file, end - start)?;
                 continue;
             }
-            let array = Literal::from_bytes(self.ty(&name)?, read_bytes(&mut file, end - start)?)
-                .map_err(|why| format!("`{name}`: {why}"))?;
+            let array = Literal::from_shared(
+                self.ty(&name)?,
+                Arc::new(read_bytes(&mut file, end - start)?),
+            )
+            .map_err(|why| format!("`{name}`: {why}"))?;
             arrays.insert(name, array);
         }
         if file.read(&mut [0])? > 0 {

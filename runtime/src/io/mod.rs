@@ -1,6 +1,6 @@
 //! Arrays in files: trees as `.safetensors`, and single arrays as `.npy`.
 //!
-//! A file that is there already is replaced only by a whole new one.
+//! [`Checkpoint`] reads the models that others have trained. A file that is there already is replaced only by a whole new one.
 //!
 //! ```
 //! use minxla::{io, nn, random};
@@ -13,7 +13,11 @@
 //! # Ok::<(), minxla::Diagnostic>(())
 //! ```
 
+mod checkpoint;
 mod pytorch;
+mod shard;
+
+pub use checkpoint::{Checkpoint, Layout};
 
 use crate::formats::file::{self, Sniffed};
 use crate::formats::{npy, safetensors};
@@ -43,12 +47,21 @@ pub fn save(path: impl AsRef<Path>, tree: &impl Tree) -> Result<()> {
     file::write_with(path, |file| safetensors::write(&Vec::from_iter(arrays), file))
 }
 
-/// All the arrays of a `.safetensors` file, by name.
+/// All the arrays of a `.safetensors` file, by name. One of a type that minxla lacks holds an error.
 pub fn load(path: impl AsRef<Path>) -> Result<BTreeMap<String, Array>> {
-    let arrays = file::parsed(path.as_ref(), |mut file| {
-        safetensors::Header::read(&mut file)?.read_arrays(file, |_| true)
-    })?;
-    Ok(arrays.into_iter().map(|(name, literal)| (name, Array::from_literal(literal))).collect())
+    let path = path.as_ref();
+    file::parsed(path, |mut file| {
+        let header = safetensors::Header::read(&mut file)?;
+        let mut arrays = BTreeMap::new();
+        for name in header.names() {
+            if let Err(why) = header.ty(&name) {
+                arrays.insert(name, Array::new(Err(file::blame(path, why))));
+            }
+        }
+        let known = header.read_arrays(file, |name| !arrays.contains_key(name))?;
+        arrays.extend(known.into_iter().map(|(name, it)| (name, Array::from_literal(it))));
+        Ok(arrays)
+    })
 }
 
 /// A tree like `template` with the arrays that a `.safetensors` file has under its paths. Each must
@@ -57,7 +70,7 @@ pub fn load(path: impl AsRef<Path>) -> Result<BTreeMap<String, Array>> {
 ///
 /// PyTorch orders the axes of a layer's weight differently, which the shape of a square
 /// [`Dense`](crate::nn::Dense) does not show. So that is refused if the file's metadata says that
-/// PyTorch wrote it. Read such a file with [`load`], and transpose.
+/// PyTorch wrote it. Read such a file with [`Checkpoint`].
 pub fn restore<T: Tree>(path: impl AsRef<Path>, template: &T) -> Result<T> {
     let path = path.as_ref();
     let blame = |why| file::blame(path, why);
@@ -102,7 +115,7 @@ fn check_stored(path: &Path, header: &safetensors::Header, leaf: &Leaf) -> Resul
     {
         let why = format!("`{name}` is {stored}, which may be in PyTorch's order of axes");
         let fix = format!(
-            "read the file with `io::load`, and apply `transpose({order:?})` to a weight of \
+            "read the file with `io::Checkpoint`, which applies `transpose({order:?})` to a weight of \
              PyTorch's Linear or ConvNd; the Conv1D of GPT-2 needs none"
         );
         return Err(file::invalid(path, why)

@@ -1,16 +1,16 @@
-//! Activations, attention and losses. A loss is for each example: take its mean.
+//! Activations and losses. A loss is for each example: take its mean.
 
-use super::layers::{narrow, widen};
+use super::layers::narrow;
 use crate::array::widened;
 use crate::{Array, DType, random};
-use minxla_compiler::composite::{erfc, logistic};
+use minxla_compiler::composite::{logistic, normal_cdf};
 use minxla_compiler::ops::{Binary, Relation, Unary};
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
+use std::f64::consts::FRAC_2_PI;
 
 /// `x Φ(x)`, where `Φ` is the standard normal distribution function.
 #[track_caller]
 pub fn gelu(x: &Array) -> Array {
-    x.map("gelu", |x| Ok(widened(x, |x| x * 0.5 * erfc(x * -FRAC_1_SQRT_2))))
+    x.map("gelu", |x| Ok(widened(x, |x| x * normal_cdf(x))))
 }
 
 /// The approximation of [`gelu`] by `tanh`, which is JAX's default and GPT-2's.
@@ -54,95 +54,6 @@ pub fn dropout(key: &Array, x: &Array, rate: f64) -> Array {
 #[track_caller]
 pub fn one_hot(labels: &Array, classes: usize) -> Array {
     labels.expand_dims(-1).equal(Array::arange(classes, DType::I32)).astype(DType::F32)
-}
-
-/// The mask for [`attention`] in which each of `length` positions sees itself and those before it.
-#[track_caller]
-pub fn causal_mask(length: usize) -> Array {
-    let positions = Array::arange(length, DType::I32);
-    positions.expand_dims(1).greater_equal(positions)
-}
-
-/// The score of a key that a query does not see. With infinity, a query that sees no key would give
-/// NaN, and so would every gradient.
-const MASKED_SCORE: f32 = -0.7 * f32::MAX;
-
-/// `softmax(queries keysᵀ / √depth) values`, for arrays of `[.., positions, depth]`. Heads are one
-/// of the leading axes. If they are the last of those, `keys` and `values` may have fewer heads than
-/// `queries`, and each then serves a group of consecutive heads (grouped-query attention).
-///
-/// `mask` broadcasts to `[.., queries, keys]`, and is true where a query sees a key. A query that
-/// sees none gets the mean of all values. A mask of floats is refused, since 0 means "seen" in an
-/// additive one: pass that to [`attention_with_bias`].
-#[track_caller]
-pub fn attention(queries: &Array, keys: &Array, values: &Array, mask: Option<&Array>) -> Array {
-    attend(scores(queries, keys), values, mask)
-}
-
-/// [`attention`] with the floats of `bias` added to the scores before the softmax, as in T5 and
-/// ALiBi. It broadcasts to `[.., queries, keys]`, and -∞ in it hides a key.
-#[track_caller]
-pub fn attention_with_bias(
-    queries: &Array,
-    keys: &Array,
-    values: &Array,
-    bias: &Array,
-    mask: Option<&Array>,
-) -> Array {
-    let bias = bias.map("attention_with_bias", |bias| {
-        if !bias.dtype().is_float() {
-            return Err("the bias must be floats; a mask goes in the last argument".into());
-        }
-        Ok(bias)
-    });
-    attend(scores(queries, keys) + widen(&bias).maximum(MASKED_SCORE), values, mask)
-}
-
-/// `queries keysᵀ / √depth`
-#[track_caller]
-fn scores(queries: &Array, keys: &Array) -> Array {
-    let depth = queries.shape().unwrap_or_default().last().copied().unwrap_or(1);
-    // Widened last, so that tensor cores are seen to need no more than the narrow type.
-    grouped_matmul(&widen(queries), &widen(&keys.move_axis(-1, -2))) * (depth as f64).sqrt().recip()
-}
-
-/// `softmax(scores) values`, over the keys that `mask` shows.
-#[track_caller]
-fn attend(mut scores: Array, values: &Array, mask: Option<&Array>) -> Array {
-    if let Some(mask) = mask {
-        let mask = mask.map("attention", |mask| {
-            if mask.dtype().is_float() {
-                return Err("the mask must be bools, true where a query sees a key; \
-                            pass an additive mask to `attention_with_bias`"
-                    .into());
-            }
-            Ok(mask)
-        });
-        scores = mask.select(scores, MASKED_SCORE);
-    }
-    grouped_matmul(&narrow(scores.softmax(-1), values), values)
-}
-
-/// The product of `[.., heads, rows, depth]` and `[.., groups, depth, columns]`. The heads of a group
-/// become further rows, so that nothing is repeated.
-#[track_caller]
-fn grouped_matmul(lhs: &Array, rhs: &Array) -> Array {
-    let (lhs_shape, rhs_shape) = (lhs.shape().unwrap_or_default(), rhs.shape().unwrap_or_default());
-    let (&[ref leading @ .., heads, rows, depth], &[.., groups, _, _]) = (lhs_shape, rhs_shape)
-    else {
-        return lhs.matmul(rhs);
-    };
-    if groups == 0 || groups >= heads || heads % groups != 0 {
-        return lhs.matmul(rhs);
-    }
-    let product =
-        lhs.reshape([leading, &[groups, heads / groups * rows, depth]].concat()).matmul(rhs);
-    match product.shape().unwrap_or_default()[..] {
-        [ref leading @ .., _, _, columns] => {
-            product.reshape([leading, &[heads, rows, columns]].concat())
-        }
-        _ => product,
-    }
 }
 
 /// `-log softmax(logits)` at each of the integer `labels`, which lack the last axis. A negative label

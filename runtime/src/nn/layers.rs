@@ -1,7 +1,8 @@
 //! Layers with weights. Their fields have PyTorch's names, and Flax's order of axes.
 
+use super::{Matrix, Weight};
 use crate::tree::{Role, Walker};
-use crate::{Array, Conv, DType, Tree, random, stop_gradient, tree};
+use crate::{Array, Conv, DType, Precision, Tree, random, stop_gradient, tree};
 
 /// LeCun's initialisation: a variance of `1 / inputs`, from a normal that is cut at two deviations.
 #[track_caller]
@@ -36,11 +37,23 @@ fn shifted(x: Array, bias: &Option<Array>) -> Array {
 /// `x weight + bias`
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Dense {
-    /// `[inputs, outputs]`
-    pub weight: Array,
+pub struct Dense<W = Array> {
+    /// An array of `[inputs, outputs]`, or a [`Weight`] of `[outputs, inputs]`.
+    pub weight: W,
     /// `[outputs]`. Set it to `None` for a layer with no bias.
     pub bias: Option<Array>,
+    /// Whether f32 may be rounded for tensor cores. It starts as `Full`.
+    pub precision: Precision,
+}
+
+impl Tree for Dense<Weight> {
+    fn walk(&self, walker: &mut Walker) -> Self {
+        Self {
+            weight: walker.field("weight", &self.weight),
+            bias: walker.field("bias", &self.bias),
+            precision: walker.setting("precision", &self.precision),
+        }
+    }
 }
 
 impl Tree for Dense {
@@ -48,6 +61,7 @@ impl Tree for Dense {
         Self {
             weight: walker.array_in_role("weight", Role::OutputsLast, &self.weight),
             bias: walker.field("bias", &self.bias),
+            precision: walker.setting("precision", &self.precision),
         }
     }
 }
@@ -56,16 +70,21 @@ impl Dense {
     /// One with random weights.
     #[track_caller]
     pub fn new(key: &Array, inputs: usize, outputs: usize) -> Self {
-        Self {
-            weight: initial(key, &[inputs, outputs]),
-            bias: Some(Array::zeros([outputs], DType::F32)),
-        }
+        let bias = Array::zeros([outputs], DType::F32);
+        Self::from_weights(initial(key, &[inputs, outputs]), Some(bias))
+    }
+}
+
+impl<W: Matrix> Dense<W> {
+    /// The one that has these weights.
+    pub fn from_weights(weight: W, bias: Option<Array>) -> Self {
+        Self { weight, bias, precision: Precision::Full }
     }
 
     /// From `[.., inputs]` to `[.., outputs]`.
     #[track_caller]
     pub fn apply(&self, x: &Array) -> Array {
-        shifted(x.matmul(&self.weight), &self.bias)
+        shifted(self.weight.project(x, self.precision), &self.bias)
     }
 }
 
@@ -109,6 +128,11 @@ impl Convolution {
         }
     }
 
+    /// The one that has these weights.
+    pub fn from_weights(weight: Array, bias: Option<Array>, options: Conv) -> Self {
+        Self { weight, bias, options }
+    }
+
     /// From `[batch, spatial.., inputs]` to `[batch, spatial.., outputs]`.
     #[track_caller]
     pub fn apply(&self, x: &Array) -> Array {
@@ -119,12 +143,12 @@ impl Convolution {
 /// A table with a row of features for each integer.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Embedding {
-    /// `[count, features]`
-    pub weight: Array,
+pub struct Embedding<W = Array> {
+    /// An array or a [`Weight`] of `[count, features]`.
+    pub weight: W,
 }
 
-tree!(Embedding { weight });
+tree!(Embedding<W> { weight });
 
 impl Embedding {
     /// One with random rows.
@@ -132,11 +156,18 @@ impl Embedding {
     pub fn new(key: &Array, count: usize, features: usize) -> Self {
         Self { weight: random::normal(key, [count, features]) / (features as f64).sqrt() }
     }
+}
+
+impl<W: Matrix> Embedding<W> {
+    /// The one that has these rows.
+    pub fn from_weights(weight: W) -> Self {
+        Self { weight }
+    }
 
     /// From `[..]` to `[.., features]`. An id past the last row gives a row of NaN.
     #[track_caller]
     pub fn apply(&self, ids: &Array) -> Array {
-        self.weight.take(ids, 0)
+        self.weight.rows(ids)
     }
 }
 
@@ -163,6 +194,11 @@ impl LayerNorm {
             bias: Some(Array::zeros([features], DType::F32)),
             epsilon,
         }
+    }
+
+    /// The one that has these weights.
+    pub fn from_weights(weight: Array, bias: Option<Array>, epsilon: f64) -> Self {
+        Self { weight, bias, epsilon }
     }
 
     /// Normalises `x` along its last axis.
@@ -196,6 +232,11 @@ impl RmsNorm {
     #[track_caller]
     pub fn new(features: usize, epsilon: f64) -> Self {
         Self { weight: Array::ones([features], DType::F32), epsilon }
+    }
+
+    /// The one that has this scale.
+    pub fn from_weights(weight: Array, epsilon: f64) -> Self {
+        Self { weight, epsilon }
     }
 
     /// Normalises `x` along its last axis.
@@ -246,6 +287,16 @@ impl BatchNorm {
             running_var: ones,
             epsilon,
         }
+    }
+
+    /// The one that has these weights, and has seen this mean and variance.
+    pub fn from_weights(
+        weight: Array,
+        bias: Option<Array>,
+        [running_mean, running_var]: [Array; 2],
+        epsilon: f64,
+    ) -> Self {
+        Self { weight, bias, running_mean, running_var, epsilon }
     }
 
     /// Normalises `x` by what training has seen.

@@ -24,14 +24,21 @@
 //! # Ok::<(), minxla::Diagnostic>(())
 //! ```
 
+mod attention;
 mod functions;
 mod layers;
 mod master;
 mod optimisers;
+mod rotary;
+mod weight;
 
+pub use attention::{Attention, attention, attention_with_bias, causal_mask};
 pub use functions::{
-    attention, attention_with_bias, binary_cross_entropy, causal_mask, cross_entropy, dropout,
-    gelu, gelu_tanh, one_hot, silu, softplus, squared_error,
+    binary_cross_entropy, cross_entropy, dropout, gelu, gelu_tanh, one_hot, silu, softplus,
+    squared_error,
 };
 pub use layers::{BatchNorm, Convolution, Dense, Embedding, LayerNorm, RmsNorm};
+pub use minxla_compiler::composite::quantised::Quantisation;
 pub use optimisers::{AdamW, Sgd};
+pub use rotary::Rotary;
+pub use weight::{Matrix, Weight};

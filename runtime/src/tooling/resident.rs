@@ -205,10 +205,10 @@ impl Loaded {
         is_cancelled: &(dyn Fn() -> bool + Sync),
     ) -> Result<Vec<Resident>> {
         self.check(&inputs)?;
-        let inputs = inputs.into_iter().map(|input| input.buffer).collect();
+        let mut inputs = Vec::from_iter(inputs.into_iter().map(|input| input.buffer));
         let compiled = || Ok(self.compiled.clone());
         let mut outputs =
-            self.device.run_cancellable(&self.graph, inputs, compiled, is_cancelled)?;
+            self.device.run_cancellable(&self.graph, &mut inputs, compiled, is_cancelled)?;
         for (output, place) in outputs.iter_mut().zip(&self.plan().outputs) {
             if matches!(place, Place::Input(at) if !self.graph.donated.contains(at)) {
                 *output = Arc::new(output.duplicate()?);

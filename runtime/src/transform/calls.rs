@@ -74,7 +74,7 @@ pub fn custom_vjp<A: Tree, R: Tree, S: Tree>(
 }
 
 /// The graph that passes parameters like those of `like` to `call`.
-fn calling(like: &Graph, call: Call) -> Result<Graph> {
+pub(super) fn calling(like: &Graph, call: Call) -> Result<Graph> {
     Trace::build(like.parameters(), |trace, args| trace.apply_all(call.into(), args))
 }
 

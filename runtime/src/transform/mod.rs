@@ -7,13 +7,16 @@
 mod calls;
 mod control;
 mod derivatives;
+mod function;
 mod jit;
+mod kernel;
 
 pub use calls::{checkpoint, custom_vjp};
 pub use control::{cond, scan, while_loop};
 pub use derivatives::{grad, jvp, stop_gradient, value_and_grad, vjp};
-pub(crate) use jit::Function;
-pub use jit::jit;
+pub(crate) use function::Function;
+pub use jit::{jit, jit_mut};
+pub use kernel::PtxKernel;
 
 use crate::array::{Flattened, Node, Nodes, Recording, State, evaluate, placement, replay};
 use crate::tree::{self, Tree, nodes, rebuild};

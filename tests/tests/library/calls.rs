@@ -1,17 +1,13 @@
 //! `checkpoint` and `custom_vjp`.
 
-use super::{counting, floats, on_sim};
+use super::{counting, floats, noise, on_sim};
 use minxla::{
     Array, Code, Device, Precision, checkpoint, custom_vjp, grad, jit, jvp, scan, stop_gradient,
     tooling, vjp, vmap,
 };
 use minxla_compiler::plan::{compile, compile_for_cpu};
-use minxla_compiler::{DType, Graph, Literal, Type, stablehlo};
+use minxla_compiler::{Graph, stablehlo};
 use minxla_ptx::Target;
-
-fn noise(shape: &[usize], seed: u64) -> Array {
-    tooling::array_of(Literal::noise(Type::new(DType::F32, shape), seed, |x| x / 4.0))
-}
 
 fn block((x, w): &(Array, Array)) -> Array {
     x + x.matmul(w).tanh().matmul(&w.t())

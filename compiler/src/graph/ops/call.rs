@@ -4,7 +4,7 @@
 //! their types, their reference results, their StableHLO and their kernels, so a new one states
 //! only where it differs, such as in its derivative.
 
-use super::{Attention, Compound, Routine, require};
+use super::{Attention, Compound, CustomKernel, Routine, require};
 use crate::{DType, Region, Term, Type};
 use minxla_toolchain::Result;
 use std::sync::Arc;
@@ -39,6 +39,13 @@ pub enum Call {
         /// The types that it was made for. Once it is legalised, its arguments have only their bytes.
         operands: Vec<Type>,
         /// The algorithm.
+        decomposition: Region,
+    },
+    /// A user's own kernel.
+    Custom {
+        /// What a GPU runs.
+        kernel: Arc<CustomKernel>,
+        /// What any other device runs, and what is differentiated and mapped.
         decomposition: Region,
     },
     /// Work that the device waits for the host to do.
@@ -85,6 +92,7 @@ impl Call {
             Self::CustomVjp { .. } => "custom_vjp",
             Self::Attention { .. } => "attention",
             Self::Routine { routine, .. } => routine.name(),
+            Self::Custom { .. } => "custom_kernel",
             Self::Host(_) => "custom_call",
         }
     }
@@ -94,9 +102,9 @@ impl Call {
         match self {
             Self::OptimizationBarrier | Self::Host(_) => None,
             Self::Checkpoint(function) | Self::CustomVjp { function, .. } => Some(function),
-            Self::Attention { decomposition, .. } | Self::Routine { decomposition, .. } => {
-                Some(decomposition)
-            }
+            Self::Attention { decomposition, .. }
+            | Self::Routine { decomposition, .. }
+            | Self::Custom { decomposition, .. } => Some(decomposition),
         }
     }
 
@@ -110,6 +118,9 @@ impl Call {
             }
             // The kernel would no longer do what the graph says.
             Self::Attention { decomposition, .. } => Self::Checkpoint(rewrite(decomposition)?),
+            Self::Custom { kernel, decomposition } => {
+                Self::Custom { kernel: kernel.clone(), decomposition: rewrite(decomposition)? }
+            }
         })
     }
 

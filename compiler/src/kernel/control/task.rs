@@ -40,7 +40,10 @@ impl TaskCode {
     /// The cheapest way for one block to compute `fusion`, if there is any.
     pub fn new(fusion: &FusedComputation, gpu: GpuInfo) -> Option<Self> {
         match fusion.kind() {
-            FusionKind::Attention { .. } | FusionKind::Routine | FusionKind::Control => None,
+            FusionKind::Attention { .. }
+            | FusionKind::Routine
+            | FusionKind::Custom
+            | FusionKind::Control => None,
             FusionKind::Contraction { .. } => {
                 let forms = [Some(fusion.clone()), as_reduction(fusion)].into_iter().flatten();
                 let measured = forms.filter_map(|form| Self::measure(form, gpu));

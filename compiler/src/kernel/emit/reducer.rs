@@ -155,7 +155,7 @@ impl<'g> TupleReducer<'g> {
         sources: &[SourcePoint],
         accumulators: &[Tuple],
     ) {
-        debug_assert!(accumulators.len() == 1 || accumulators.len() == sources.len());
+        debug_assert!(sources.len().is_multiple_of(accumulators.len()));
         if sources.iter().all(|source| source.guard.never_holds()) {
             return;
         }

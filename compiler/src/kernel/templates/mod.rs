@@ -135,6 +135,7 @@ pub(super) fn instantiate<'g>(
             Box::new(AttentionTemplate::new(view, config, gpu))
         }
         FusionKind::Control => unreachable!("control flow is lowered to steps of the plan"),
+        FusionKind::Custom => unreachable!("it has its own PTX"),
         FusionKind::Routine => unreachable!("it has become a control kernel, or its decomposition"),
     };
     vec![template]

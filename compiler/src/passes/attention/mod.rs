@@ -69,6 +69,7 @@ pub(super) fn fuse_attention(graph: &Graph, options: &CompileOptions) -> Result<
         let mut terms = parameters.to_vec();
         for (value, node) in graph.nodes().skip(parameters.len()) {
             let args = Vec::from_iter(node.args.iter().map(|arg| terms[arg.index()]));
+            let _scope = node.source.enter();
             terms.push(match owners.get(&value) {
                 Some(&owner) => builders[owner].replacement(value, &terms),
                 None => trace.apply(node.op.clone(), &args),

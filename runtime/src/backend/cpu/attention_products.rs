@@ -84,18 +84,12 @@ impl Lines<'_> {
     }
 }
 
-#[cfg(target_arch = "x86_64")]
 #[inline(always)]
 fn prefetch<T>(line: &[T]) {
-    use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
     for part in line.chunks(super::scratch::CACHE_LINE_BYTES / size_of::<T>()) {
-        // SAFETY: every x86-64 processor has SSE, and a prefetch changes nothing.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(part.as_ptr().cast()) };
+        super::simd::prefetch(part.as_ptr().cast());
     }
 }
-
-#[cfg(not(target_arch = "x86_64"))]
-fn prefetch<T>(_: &[T]) {}
 
 impl Block {
     /// The vector of this `number` in one `line`.

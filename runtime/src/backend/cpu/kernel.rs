@@ -7,10 +7,10 @@ use super::interpreter::LoadedSweep;
 #[cfg(feature = "cranelift")]
 use super::jit::CompiledSweep;
 use super::operands::OperandMemory;
-use super::sort;
 use super::threads::parallel_for;
+use super::{sort, weights};
 use crate::Result;
-use minxla_compiler::cpu::{KeySort, Stage, Sweep};
+use minxla_compiler::cpu::{KeySort, Stage, Sweep, WeightProduct};
 use minxla_toolchain::Parallelism;
 use std::sync::Arc;
 
@@ -55,6 +55,7 @@ enum StageCode {
     #[cfg(feature = "cranelift")]
     Compiled(Box<CompiledSweep>),
     Gemm(Box<LoadedGemm>),
+    Weights(Box<WeightProduct>),
     Sort(KeySort),
     Fft(Box<LoadedFft>),
     Attention(Box<LoadedAttention>),
@@ -77,6 +78,7 @@ impl LoadedStage {
         let code = match stage {
             Stage::Sweep(sweep) => StageCode::of_sweep(sweep)?,
             Stage::Gemm(gemm) => StageCode::Gemm(Box::new(LoadedGemm::new(gemm)?)),
+            Stage::Weights(product) => StageCode::Weights(product.clone()),
             Stage::Fft(fft) => StageCode::Fft(Box::new(LoadedFft::new(fft))),
             Stage::Sort(sort) => StageCode::Sort(sort.clone()),
             Stage::Attention(attention) => {
@@ -109,6 +111,7 @@ impl LoadedStage {
                 let run = |tasks| gemm.run(memory, tasks);
                 parallel_for(parallelism, gemm.task_count(), self.cost, run);
             }
+            StageCode::Weights(product) => weights::run(product, parallelism, memory, self.cost),
             StageCode::Fft(fft) => {
                 parallel_for(parallelism, fft.task_count(), self.cost, |tasks| {
                     fft.run(memory, tasks)

@@ -22,6 +22,7 @@ mod store;
 mod stream;
 mod threads;
 mod trigonometry;
+mod weights;
 
 #[cfg(feature = "cranelift")]
 pub(crate) use jit::CompiledLoop;

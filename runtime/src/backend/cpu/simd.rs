@@ -29,6 +29,18 @@ pub(super) fn select<T>(condition: bool, on_true: T, on_false: T) -> T {
     if condition { on_true } else { on_false }
 }
 
+/// Asks for the cache line at `address`, which need not be valid.
+#[inline(always)]
+pub(super) fn prefetch(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has SSE, and a prefetch changes nothing and never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
 /// Chunk `index` of a register, which for a uniform register is its only one.
 #[inline(always)]
 fn chunk<T: Pod>(register: &[[T; CHUNK_LANES]], index: usize) -> &[T; CHUNK_LANES] {

@@ -7,6 +7,7 @@ use super::simd::{by_width, vectorised};
 use minxla_compiler::cpu::{MemRef, Update};
 use pulp::Arch;
 use pulp::bytemuck::{Pod, cast_slice};
+use std::any::TypeId;
 
 /// A horizontal reduction keeps this many independent accumulators, which hides the latency of the
 /// combiner. It also decides the order of a sum, so it is the same for every instruction set.
@@ -38,17 +39,15 @@ impl CombinerConsumer for StoreTo {
         let Self(array) = self;
         let arch = Arch::new();
         Box::new(move |memory, to, register| {
-            vectorised(
-                arch,
-                #[inline(always)]
-                || store(memory, array, to, cast_slice(register), combine),
-            );
+            store(arch, memory, array, to, cast_slice(register), combine);
         })
     }
 }
 
+/// Only the loops over a run are compiled for each instruction set, since there are dozens of combiners.
 #[inline(always)]
 fn store<T: Pod>(
+    arch: Arch,
     memory: OperandMemory,
     array: MemRef,
     to: LanePositions,
@@ -63,23 +62,18 @@ fn store<T: Pod>(
         |run| {
             let lanes = &register[run.first_lane..][..run.len];
             let is_stored = match to.run_stride() {
-                // Integers may be combined in any order, which rustc vectorises best by itself.
-                Some(0) if !array.dtype.is_float() => store_one(
-                    run.first_position,
-                    lanes[1..].iter().copied().fold(lanes[0], combine),
-                ),
-                Some(0) => store_one(run.first_position, horizontal_reduce(lanes, combine)),
-                Some(1) => memory.update(
-                    array,
-                    run.first_position,
-                    run.len,
-                    #[inline(always)]
-                    |elements| {
-                        for (old, &new) in elements.iter_mut().zip(lanes) {
-                            *old = combine(*old, new);
-                        }
-                    },
-                ),
+                Some(0) => store_one(run.first_position, fold(arch, lanes, combine)),
+                Some(1) => memory.update(array, run.first_position, run.len, |elements| {
+                    vectorised(
+                        arch,
+                        #[inline(always)]
+                        || {
+                            for (old, &new) in elements.iter_mut().zip(lanes) {
+                                *old = combine(*old, new);
+                            }
+                        },
+                    );
+                }),
                 Some(_) | None => false,
             };
             // The run is strided or scattered, or some of it is out of bounds.
@@ -91,6 +85,27 @@ fn store<T: Pod>(
 }
 
 /// Combines all of `lanes`, of which there is at least one.
+#[inline(always)]
+fn fold<T: Pod>(arch: Arch, lanes: &[T], combine: impl Fn(T, T) -> T) -> T {
+    let mut total = lanes[0];
+    vectorised(
+        arch,
+        #[inline(always)]
+        || {
+            // Integers may be combined in any order, which rustc vectorises best by itself.
+            total = if TypeId::of::<T>() == TypeId::of::<f32>()
+                || TypeId::of::<T>() == TypeId::of::<f64>()
+            {
+                horizontal_reduce(lanes, combine)
+            } else {
+                lanes[1..].iter().copied().fold(lanes[0], combine)
+            };
+        },
+    );
+    total
+}
+
+/// The same, in an order that vectorises and is the same on every processor.
 #[inline(always)]
 fn horizontal_reduce<T: Pod>(lanes: &[T], combine: impl Fn(T, T) -> T) -> T {
     let ([first, chunks @ ..], remainder) = lanes.as_chunks::<ACCUMULATORS>() else {

@@ -32,9 +32,9 @@ use crate::index::maps::{SourcePoint, reshape};
 use crate::index::{Guard, Index, Rows};
 use crate::kernel::emit::reducer::{Tuple, TupleReducer};
 use crate::kernel::emit::{Emitter, Fused, FusionEvaluator, GuardedIndex, Unroll};
-use crate::ops::{Extent, Window};
+use crate::ops::{Binary, Elementwise, Extent, Movement, Op, Window};
 use crate::options::{BLOCK_THREADS, WARP_SIZE};
-use crate::{GpuInfo, Graph};
+use crate::{GpuInfo, Graph, Value};
 use cross_thread::{GroupReduction, ThreadPosition, exchange_bytes};
 use minxla_ptx::Target;
 use schedule::{ReductionSchedule, RowPass};
@@ -45,6 +45,8 @@ const MAX_CACHED_ELEMENTS: usize = 32;
 const MAX_UNROLLED_TAPS: usize = 9;
 /// The groups of a column reduction that a block has side by side. Their vectors fill two sectors.
 const MIN_COLUMN_GROUPS: usize = 4;
+/// A smaller matrix has too few rows to give each group several.
+const MIN_MATRIX_SIDE: usize = 128;
 
 /// Which elements go into each result.
 enum ReductionDomain {
@@ -126,6 +128,10 @@ impl<'g> ReductionTemplate<'g> {
             ReductionDomain::Axes(rows) if rows.are_contiguous() && !schedule.is_commutative() => {
                 ReductionGroups::over_axes(rows, 2 * max_width, gpu.sm_count)
             }
+            ReductionDomain::Axes(rows) if is_matrix_vector_product(graph, &schedule, rows) => {
+                ReductionGroups::over_axes(rows, max_width, gpu.sm_count)
+                    .sharing_a_vector(gpu.sm_count)
+            }
             ReductionDomain::Axes(rows) => {
                 ReductionGroups::over_axes(rows, max_width, gpu.sm_count)
             }
@@ -145,7 +151,9 @@ impl<'g> ReductionTemplate<'g> {
 
         // Give up vector width, and then threads, until the exchanges fit any GPU's shared memory.
         while !exchanges_fit(&schedule, groups) {
-            if groups.results_per_group() > 1 {
+            if groups.rows_per_group > 1 {
+                groups.rows_per_group /= 2;
+            } else if groups.results_per_group() > 1 {
                 groups.vector_width /= 2;
             } else {
                 groups.group_size /= 2;
@@ -163,7 +171,8 @@ impl<'g> ReductionTemplate<'g> {
     }
 
     fn loads(&self) -> Loads<'g> {
-        let ReductionGroups { results, length, vector_width, .. } = self.groups;
+        let ReductionGroups { results, length, .. } = self.groups;
+        let vector_width = self.groups.elements_per_step();
         Loads { fused: self.fused, elements: results.saturating_mul(length), vector_width }
     }
 
@@ -221,10 +230,10 @@ impl<'g> ReductionTemplate<'g> {
         };
         let per_result = groups.elements_per_result();
         let element = |number: usize| RowElement {
-            result: first_result + number / per_result,
-            offset: &vector * per_result + number % per_result,
+            result: first_result + number % groups.results_per_group(),
+            offset: &vector * per_result + number / groups.results_per_group(),
         };
-        (0..groups.vector_width).map(element).collect()
+        (0..groups.elements_per_step()).map(element).collect()
     }
 
     /// Where `elements` are in the input of `reducer`. A guard fails past the end of a row, and in
@@ -397,6 +406,22 @@ impl<'g> ReductionTemplate<'g> {
             evaluator.store(e, &self.schedule.column_outputs, &positions);
         }
     }
+}
+
+/// Whether a fusion only sums many long `rows` of products, each with one and the same vector.
+fn is_matrix_vector_product(graph: &Graph, schedule: &ReductionSchedule, rows: &Rows) -> bool {
+    let [RowPass { reductions, outputs }] = &schedule.passes[..] else { return false };
+    let is_vector = |factor: &Value| {
+        matches!(graph[*factor].op, Op::Movement(Movement::Broadcast { .. }))
+            && graph[graph[*factor].args[0]].ty.len() == rows.length()
+    };
+    let is_product = |reduction: &GroupReduction| {
+        let terms = &graph[graph[reduction.reducer.hero].args[0]];
+        terms.op == Op::Elementwise(Elementwise::Binary(Binary::Mul))
+            && terms.args.iter().any(is_vector)
+    };
+    let is_large = rows.results().min(rows.length()) >= MIN_MATRIX_SIDE;
+    is_large && rows.are_contiguous() && outputs.is_empty() && reductions.iter().all(is_product)
 }
 
 /// Makes the results of some reductions known to `evaluator`.
