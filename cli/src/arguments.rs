@@ -27,7 +27,8 @@ pub fn named_arguments(
     if inputs.is_empty() {
         return graph.parameters().zip(1..).map(|(ty, seed)| random(ty, seed)).collect();
     }
-    let mut slots = Slots::new(graph, names);
+    let types = Vec::from_iter(graph.parameters());
+    let mut slots = Slots::new(types.iter().map(|ty| ty.to_string()).collect(), names);
     let mut arguments = BTreeMap::new();
     for (index, path) in inputs.iter().enumerate() {
         // All that can be wrong with a file's names and types is found before it is read.
@@ -46,15 +47,29 @@ pub fn named_arguments(
                 .with_fix(NAME_THEM));
         }
         for (name, &position) in &positions {
-            check_type(path, position, &file.ty(name)?, slots.types[position]).map_err(explain)?;
+            check_type(path, position, &file.ty(name)?, types[position]).map_err(explain)?;
         }
 
         for (name, array) in file.read(|name| positions.contains_key(name))? {
             let position = positions[&name];
-            arguments.insert(position, narrow(path, position, array, slots.types[position])?);
+            arguments.insert(position, narrow(path, position, array, types[position])?);
         }
     }
     Ok(arguments.into_values().collect())
+}
+
+/// The shape of the array that `inputs` have for each argument. Its `types` are in words.
+pub fn shapes(types: &[String], inputs: &[PathBuf]) -> Result<Vec<Vec<usize>>> {
+    let mut slots = Slots::new(types.to_vec(), &[]);
+    let mut shapes = BTreeMap::new();
+    for path in inputs {
+        let mut file = ArrayFile::open(path)?;
+        for (name, position) in slots.assign(path, &file)? {
+            shapes.insert(position, file.ty(&name)?.shape);
+        }
+    }
+    inputs.last().map(|path| slots.check_filled(path)).transpose()?;
+    Ok(shapes.into_values().collect())
 }
 
 fn random(ty: &Type, seed: u64) -> Result<Literal> {
@@ -66,7 +81,8 @@ fn random(ty: &Type, seed: u64) -> Result<Literal> {
 
 /// Which arguments have an array so far.
 struct Slots<'a> {
-    types: Vec<&'a Type>,
+    /// In words.
+    types: Vec<String>,
     own_names: &'a [Option<String>],
     /// For each argument, the file that fills it.
     sources: Vec<Option<&'a Path>>,
@@ -75,8 +91,7 @@ struct Slots<'a> {
 }
 
 impl<'a> Slots<'a> {
-    fn new(graph: &'a Graph, own_names: &'a [Option<String>]) -> Self {
-        let types = Vec::from_iter(graph.parameters());
+    fn new(types: Vec<String>, own_names: &'a [Option<String>]) -> Self {
         Self { sources: vec![None; types.len()], types, own_names, seen: Vec::new() }
     }
 
@@ -137,7 +152,7 @@ impl<'a> Slots<'a> {
         let Some(position) = self.first_free() else {
             return Ok(());
         };
-        let ty = self.types[position];
+        let ty = &self.types[position];
         let why = format!("there is no arg{position}, which the program takes as {ty}");
         Err(invalid(last_input, why)
             .with_evidence(format!("the inputs hold: {}", self.seen.join(", ")))

@@ -41,7 +41,7 @@ fn is_real(device: &Device) -> bool {
 impl Bench {
     pub fn run(&self, verbosity: Verbosity) -> Result<()> {
         let Run { program, input, output, on } = &self.run;
-        let function = program.read()?;
+        let function = program.read(input)?;
         let arguments =
             program::prepare(&function, &program.inputs(input), output.as_deref(), verbosity)?;
         on.with(verbosity, |device| {

@@ -1,6 +1,6 @@
 //! A StableHLO program, and `minxla run` for one.
 
-use crate::arguments::named_arguments;
+use crate::arguments::{self, named_arguments};
 use crate::files;
 use crate::launch::Job;
 use crate::output::note;
@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
 pub struct Program {
-    /// StableHLO text or bytecode, a saved executable, or a bundle's folder; for `run`, `compile` and `reduce`, a launch.json too
+    /// StableHLO text or bytecode, HLO text, a saved executable, or a bundle's folder; for `run`, `compile` and `reduce`, a launch.json too
     #[arg(value_name = "PROGRAM")]
     pub path: PathBuf,
     /// Whether f32 contractions that ask for the default precision may use TF32
@@ -73,8 +73,8 @@ impl Program {
         self.path.is_dir() && !self.file().ends_with(SavedExecutable::FILE_NAME)
     }
 
-    pub fn read(&self) -> Result<Function> {
-        match self.source(&[])? {
+    pub fn read(&self, inputs: &[PathBuf]) -> Result<Function> {
+        match self.source(inputs)? {
             Source::Graph(function) => Ok(function),
             Source::Launch(_) => Err(files::invalid(
                 &self.file(),
@@ -83,7 +83,7 @@ impl Program {
         }
     }
 
-    /// A launch takes its buffers from `inputs`.
+    /// A launch takes its buffers from `inputs`, and a program any shapes that are dynamic.
     pub fn source(&self, inputs: &[PathBuf]) -> Result<Source> {
         if self.path.join(Manifest::NAME).is_file() {
             // A later format may lay its files out in another way.
@@ -100,18 +100,16 @@ impl Program {
             return Err(files::invalid(&path, "PTX does not say how it is launched")
                 .with_fix("name a launch.json that describes it"));
         }
-        if bytes.starts_with(b"HloModule") {
-            return Err(files::invalid(&path, "it is XLA's HLO, and not StableHLO")
-                .with_fix("export the program before it is compiled, with jax.export"));
-        }
         if !bytes.starts_with(stablehlo::BYTECODE_MAGIC)
             && let text = decode(&bytes)
             && Job::is_described_by(&path, &text)
         {
             return Job::read(&path, &text, inputs).map(Source::Launch);
         }
+        let shapes = |types: &[String]| arguments::shapes(types, inputs);
+        let shapes = (!inputs.is_empty()).then_some(&shapes as stablehlo::ArgumentShapes);
         let (saved, main) =
-            SavedExecutable::of_program(bytes.into(), &path, self.precision.into())?;
+            SavedExecutable::of_program(bytes.into(), &path, self.precision.into(), shapes)?;
         Ok(Source::Graph(Function { graph: main.graph, saved, input_names: Vec::new() }))
     }
 }

@@ -101,7 +101,7 @@ impl Tune {
                 path: self.path.clone().unwrap_or_default(),
                 precision: self.precision,
             }
-            .read()
+            .read(&[])
             .map(|function| function.graph);
         };
         let (mut graphs, mut failures) = (Vec::new(), Vec::new());

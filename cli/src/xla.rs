@@ -3,10 +3,14 @@
 //! Such text has been quoted, escaped and wrapped on its way, so white space, quotes and backslashes
 //! are dropped before anything is read. The window and the labels of a backward call are those of the
 //! forward convolution.
+//!
+//! A reversed window is left out. To cuDNN it is only a mode of the same engines, whereas a convolution with a
+//! reversed filter would be tuned as a data gradient.
 
 use minxla::{DType, Precision};
-use minxla_compiler::ops::{Axes, Binary, Conv, Movement, Padding, Unary, Window};
-use minxla_compiler::{Graph, Term, Trace, Type, autodiff, composite};
+use minxla_compiler::composite::ConvEpilogue;
+use minxla_compiler::ops::{Axes, Conv, Padding, Window};
+use minxla_compiler::{Graph, Term, Trace, Type, autodiff};
 
 type Outcome<T> = Result<T, String>;
 
@@ -97,8 +101,8 @@ fn roles(text: &str) -> Option<[Axes; 3]> {
     Some([axes(input, 'b', 'f')?, axes(filter, 'o', 'i')?, axes(output, 'b', 'f')?])
 }
 
-/// The taps and the motion along each of `rank` axes, and the axes along which the filter is reversed.
-fn windows(text: &str, rank: usize) -> Outcome<(Vec<usize>, Vec<Window>, Vec<usize>)> {
+/// The taps and the motion along each of `rank` axes.
+fn windows(text: &str, rank: usize) -> Outcome<(Vec<usize>, Vec<Window>)> {
     let text = field(text, "window={", |c| c != '}').unwrap_or_default();
     let list =
         |key, usual: &str| match field(text, key, |c| c.is_ascii_digit() || "x_-".contains(c)) {
@@ -108,16 +112,15 @@ fn windows(text: &str, rank: usize) -> Outcome<(Vec<usize>, Vec<Window>, Vec<usi
             text => Ok(text.map_or(vec![usual; rank].join("x"), String::from)),
         };
     let each = |key, usual| numbers::<usize>(&list(key, usual)?, 'x');
-    let (sizes, strides, dilations, gaps, flips) = (
+    let (sizes, strides, dilations, gaps) = (
         each("size=", "1")?,
         each("stride=", "1")?,
         each("rhs_dilate=", "1")?,
         each("lhs_dilate=", "1")?,
-        each("rhs_reversal=", "0")?,
     );
     let edges = numbers::<i64>(&list("pad=", "0_0")?.replace('x', "_"), '_')?;
     if edges.len() != 2 * rank
-        || [&sizes, &strides, &dilations, &gaps, &flips].iter().any(|it| it.len() != rank)
+        || [&sizes, &strides, &dilations, &gaps].iter().any(|it| it.len() != rank)
     {
         return Err("its window is incomplete".into());
     }
@@ -129,7 +132,7 @@ fn windows(text: &str, rank: usize) -> Outcome<(Vec<usize>, Vec<Window>, Vec<usi
         };
         Window { stride: strides[axis], dilation: dilations[axis], padding }
     };
-    Ok((sizes, (0..rank).map(window).collect(), (0..rank).filter(|&it| flips[it] == 1).collect()))
+    Ok((sizes, (0..rank).map(window).collect()))
 }
 
 /// Plausible shapes for all three arrays of `conv`, given the one in `role`.
@@ -175,28 +178,21 @@ fn guess(known: &Shape, role: usize, conv: &Conv, taps: &[usize]) -> [Shape; 3] 
     })
 }
 
-/// `activation(scale × y + scale × side + bias)`, with the bias along `axis`.
+/// What follows the sums `y` of a fused call. The `rest` of its operands are a bias along `axis`, and any side input.
 fn epilogue<'t>(text: &str, y: Term<'t>, rest: &[Term<'t>], axis: usize) -> Outcome<Term<'t>> {
     let number = |key, usual| {
         field(text, key, |c| c.is_ascii_digit() || ".e+-".contains(c))
             .and_then(|it| it.parse().ok())
             .unwrap_or(usual)
     };
-    let y = rest[1..].iter().fold(y * number("conv_result_scale:", 1.0), |y, &side| {
-        y + side * number("side_input_scale:", 0.0)
-    });
-    let y = y + rest[0].broadcast(&y.ty().shape, &[axis]);
-    let (above, below) = (y.with(Binary::Max, y.like(0.0)), y.with(Binary::Min, y.like(0.0)));
-    Ok(match field(text, "activation_mode:", char::is_alphanumeric).unwrap_or("0") {
-        "0" | "kNone" => y,
-        "1" | "kSigmoid" => composite::logistic(y),
-        "2" | "kRelu" => above,
-        "3" | "kRelu6" => above.with(Binary::Min, y.like(6.0)),
-        "5" | "kTanh" => y.apply(Unary::Tanh),
-        "kElu" => above + below.apply(Unary::Expm1),
-        "kLeakyRelu" => above + below * number("leakyrelu_alpha:", 0.0),
-        other => return Err(format!("minxla does not know the activation {other}")),
-    })
+    let epilogue = ConvEpilogue {
+        scale: number("conv_result_scale:", 1.0),
+        side_scale: number("side_input_scale:", 0.0),
+        activation: field(text, "activation_mode:", char::is_alphanumeric).unwrap_or_default(),
+        leak: number("leakyrelu_alpha:", 0.0),
+        feature_axis: axis,
+    };
+    epilogue.apply(y, rest[0], rest.get(1).copied())
 }
 
 /// The call whose text stands `before` and `after` the words `custom-call(` in `whole`.
@@ -212,7 +208,7 @@ fn call(whole: &str, before: &str, after: &str, kind: &str, precision: Precision
         .ok_or("the shape of its result is missing")?;
     let [input, filter, output] = roles(after)
         .ok_or("its dim_labels are missing, or are not those of a plain convolution")?;
-    let (taps, windows, flips) = windows(after, input.spatial.len())?;
+    let (taps, windows) = windows(after, input.spatial.len())?;
     let count =
         |key| field(after, key, |c| c.is_ascii_digit()).and_then(|it| it.parse().ok()).unwrap_or(1);
     let (feature_groups, batch_groups) =
@@ -256,9 +252,7 @@ fn call(whole: &str, before: &str, after: &str, kind: &str, precision: Precision
     let extras = [&bias, &y].into_iter().take(if is_fused { operands.len() - 2 } else { 0 });
     let mut complaint = None;
     let forward = Trace::build([&x, &w].into_iter().chain(extras), |_, args| {
-        let reversed = Movement::Reverse(flips.iter().map(|&it| conv.filter.spatial[it]).collect());
-        let sums = args[0]
-            .with(conv.clone(), if flips.is_empty() { args[1] } else { args[1].apply(reversed) });
+        let sums = args[0].with(conv.clone(), args[1]);
         let result = if is_fused {
             epilogue(after, sums, &args[2..], conv.output.feature)
         } else {
@@ -272,17 +266,13 @@ fn call(whole: &str, before: &str, after: &str, kind: &str, precision: Precision
     if let Some(other) = forward.results().find(|&it| *it != y) {
         return Err(format!("its shapes do not agree: they give {other}, and not {y}"));
     }
-    let backward = || {
-        let [_, mut back] = autodiff::vjp(&forward, 2)?;
-        back.outputs = vec![back.outputs[role]];
-        Ok::<_, minxla::Diagnostic>(
-            back.extract(&back.outputs, |it| it.index() < back.parameters().count()).0,
-        )
-    };
     let graph = if role == OUTPUT {
-        forward.clone()
+        forward
     } else {
-        backward().map_err(|error| error.message().to_owned())?
+        let backward = Trace::try_build([if role == INPUT { &w } else { &x }, &y], |_, args| {
+            Ok(vec![autodiff::transpose_bilinear(&forward, role, args[0], args[1])?])
+        });
+        backward.map_err(|error| error.message().to_owned())?
     };
     Ok(Call { graph, is_guessed: operands[..2].iter().any(Option::is_none) })
 }

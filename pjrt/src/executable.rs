@@ -98,8 +98,12 @@ impl Executable {
             return Err(lack(&format!("programs in the format `{}`", format.escape_ascii())));
         }
         // As on XLA's GPU back end, the default precision may use TF32.
-        let (saved, main) =
-            SavedExecutable::of_program(code.into(), Path::new("<program>"), Precision::Tf32)?;
+        let (saved, main) = SavedExecutable::of_program(
+            code.into(),
+            Path::new("<program>"),
+            Precision::Tf32,
+            None,
+        )?;
         Self::load(device, saved, main)
     }
 

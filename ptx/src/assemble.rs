@@ -82,7 +82,7 @@ impl Assembler<'_> {
 
     /// What ptxas is to assemble `text` for. It refuses PTX for sm_90a unless it is told of the `a`.
     fn arch(&self, text: &str) -> Arch {
-        let written_for = parse::arch(text).ok().filter(|arch| arch.target == self.target);
+        let written_for = parse::declared_arch(text).ok().filter(|arch| arch.target == self.target);
         written_for.unwrap_or(self.target.into())
     }
 

@@ -1,7 +1,11 @@
 //! What a launch may ask for.
 
-use crate::{Feature, Kernel, Target, TensorMap};
+use crate::{Feature, Kernel, Target, TensorMap, Variable};
 use minxla_toolchain::{Code, Diagnostic, Result};
+use std::collections::BTreeMap;
+
+/// Bounds the search for where each struct's fields end.
+const MAX_READINGS: usize = 16;
 
 /// The threads and the dynamic shared memory of a launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -41,6 +45,8 @@ pub enum Argument {
         /// How many bytes count.
         bytes: u8,
     },
+    /// The bytes of a struct.
+    Struct(Vec<u8>),
     /// A tensor map, which the device encodes as it launches.
     TensorMap(Box<TensorMap>),
 }
@@ -55,9 +61,26 @@ impl Argument {
     pub fn bytes(&self) -> u64 {
         match self {
             Self::Scalar { bytes, .. } => u64::from(*bytes),
+            Self::Struct(bytes) => bytes.len() as u64,
             Self::TensorMap(_) => TensorMap::BYTES,
         }
     }
+}
+
+/// The struct of `parameter`'s size that has these `fields`, each at a multiple of its own size, if there is one.
+fn lay_out(parameter: &Variable, fields: &[Argument]) -> Option<Argument> {
+    if matches!(fields, [only] if only.bytes() == parameter.bytes()) {
+        return Some(fields[0].clone());
+    }
+    let mut contents = Vec::new();
+    for field in fields {
+        let &Argument::Scalar { bits, bytes } = field else { return None };
+        contents.resize(contents.len().next_multiple_of(bytes.max(1).into()), 0);
+        contents.extend(bits.to_le_bytes().iter().take(bytes.into()));
+    }
+    let size = contents.len().next_multiple_of(parameter.align as usize);
+    let fits = parameter.length > Some(1) && size as u64 == parameter.bytes();
+    fits.then(|| Argument::Struct([contents.clone(), vec![0; size - contents.len()]].concat()))
 }
 
 fn product(sizes: [u32; 3]) -> u128 {
@@ -67,6 +90,41 @@ fn product(sizes: [u32; 3]) -> u128 {
 impl Kernel {
     /// The size of all parameters together that every driver accepts.
     pub const MAX_PARAMETER_BYTES: u64 = 4096;
+
+    /// An argument for each parameter, where a struct takes as many of `values` as it has fields. If they do not
+    /// suit the parameters, they stay as they are.
+    pub fn group_fields(&self, values: Vec<Argument>) -> Vec<Argument> {
+        let size: u64 = self.parameters.iter().map(Variable::bytes).sum();
+        if size > Self::MAX_PARAMETER_BYTES || values.len() as u64 > size {
+            return values;
+        }
+        // Padding at the end of a struct may look like a field, so each place where a parameter can end is
+        // followed up. `starts[p][end]` is the value at which parameter `p` then starts.
+        let mut starts: Vec<BTreeMap<usize, usize>> = Vec::new();
+        for parameter in &self.parameters {
+            let mut ends = BTreeMap::new();
+            for start in starts.last().map_or(vec![0], |it| it.keys().copied().collect()) {
+                let last = values.len().min(start + parameter.bytes() as usize);
+                let fitting = (start + 1..=last)
+                    .filter(|&end| lay_out(parameter, &values[start..end]).is_some());
+                ends.extend(fitting.map(|end| (end, start)));
+            }
+            // The fields of earlier structs are likelier than their padding.
+            while ends.len() > MAX_READINGS {
+                ends.pop_first();
+            }
+            starts.push(ends);
+        }
+        let mut end = values.len();
+        let mut args = Vec::new();
+        for (parameter, starts) in self.parameters.iter().zip(&starts).rev() {
+            let Some(&start) = starts.get(&end) else { return values };
+            args.extend(lay_out(parameter, &values[start..end]));
+            end = start;
+        }
+        args.reverse();
+        args
+    }
 
     /// Checks a launch against this kernel's signature and the limits of `target`.
     pub fn check_launch(&self, target: Target, at: &Geometry, args: &[Argument]) -> Result<()> {

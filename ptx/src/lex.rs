@@ -3,7 +3,33 @@
 use crate::Operand;
 use minxla_toolchain::{Code, Diagnostic, Result};
 
-/// A cursor over the tokens of a text. A token is a word, dots and all, or one other character.
+const MAX_EXPRESSION_DEPTH: usize = 100;
+
+struct Operator {
+    text: &'static str,
+    /// A higher one binds more tightly.
+    level: usize,
+    /// It has no result where that would depend on whether the operands are signed.
+    apply: fn(i64, i64) -> Option<i64>,
+}
+
+const OPERATORS: [Operator; 9] = [
+    Operator { text: "|", level: 0, apply: |a, b| Some(a | b) },
+    Operator { text: "^", level: 1, apply: |a, b| Some(a ^ b) },
+    Operator { text: "&", level: 2, apply: |a, b| Some(a & b) },
+    Operator { text: "<<", level: 3, apply: |a, b| a.checked_shl(b.try_into().ok()?) },
+    Operator {
+        text: ">>",
+        level: 3,
+        apply: |a, b| a.checked_shr(b.try_into().ok()?).filter(|_| a >= 0),
+    },
+    Operator { text: "+", level: 4, apply: |a, b| Some(a.wrapping_add(b)) },
+    Operator { text: "-", level: 4, apply: |a, b| Some(a.wrapping_sub(b)) },
+    Operator { text: "*", level: 5, apply: |a, b| Some(a.wrapping_mul(b)) },
+    Operator { text: "/", level: 5, apply: |a, b| a.checked_div(b).filter(|_| a >= 0 && b >= 0) },
+];
+
+/// A cursor over the tokens of a text. A token is a directive, a word with its dots, or one other character.
 /// At the end of the text the token is empty.
 #[derive(Clone)]
 pub(crate) struct Tokens<'a> {
@@ -29,6 +55,8 @@ impl<'a> Tokens<'a> {
         loop {
             end += match &bytes[end..] {
                 [b':', b':', ..] => 2,
+                // Directives need no space between them, as in `.reg.u64`.
+                [b'.', ..] if end > 0 && bytes[0] == b'.' => break,
                 [c, ..] if c.is_ascii_alphanumeric() || b"_$%.".contains(c) => 1,
                 // The sign of an exponent.
                 [b'+' | b'-', ..] if is_mantissa(&self.rest[..end]) => 1,
@@ -41,6 +69,11 @@ impl<'a> Tokens<'a> {
             _ => end,
         };
         &self.rest[..length]
+    }
+
+    /// How far it is from the end, which tells one place in the text from another.
+    pub fn position(&self) -> usize {
+        self.rest.len()
     }
 
     pub fn next(&mut self) -> &'a str {
@@ -65,6 +98,11 @@ impl<'a> Tokens<'a> {
         let token = self.next();
         read(token).ok_or_else(|| match token {
             "" => self.invalid(format!("expected {what}, and the text ends")),
+            // These begin forms that PTX has and minxla does not read, such as `array[1]` or `.b128`.
+            _ if token.starts_with(['.', '[', '?', '(', '=', '<', '>']) => self.error(
+                Code::PtxUnsupported,
+                format!("`{token}` is not supported in place of {what}"),
+            ),
             _ => self.invalid(format!("expected {what}, found `{token}`")),
         })
     }
@@ -78,8 +116,69 @@ impl<'a> Tokens<'a> {
         self.parse("a count", |token| integer(token)?.try_into().ok())
     }
 
+    pub fn sees_number(&self) -> bool {
+        self.peek().starts_with(|c: char| c.is_ascii_digit() || "-+~(".contains(c))
+            || self.peek() == "WARP_SZ"
+    }
+
+    /// A float, or an expression of integers.
     pub fn number(&mut self) -> Result<Operand> {
-        let negate = self.eat("-");
+        self.expression(0, 0)
+    }
+
+    pub fn integer(&mut self) -> Result<i64> {
+        self.integer_within(0, 0)
+    }
+
+    fn integer_within(&mut self, least: usize, depth: usize) -> Result<i64> {
+        match self.expression(least, depth)? {
+            Operand::Int(value) => Ok(value),
+            _ => Err(self.unsupported("a float where an integer is usual")),
+        }
+    }
+
+    /// Precedence climbing, over the [`OPERATORS`] from level `least` up.
+    fn expression(&mut self, least: usize, depth: usize) -> Result<Operand> {
+        if depth > MAX_EXPRESSION_DEPTH {
+            return Err(self.unsupported("so deep an expression"));
+        }
+        let mut left = self.unary(depth + 1)?;
+        loop {
+            let mut operators = OPERATORS.iter().filter(|it| it.level >= least);
+            let (&Operand::Int(value), Some(operator)) =
+                (&left, operators.find(|it| self.rest.starts_with(it.text)))
+            else {
+                return Ok(left);
+            };
+            self.advance(operator.text.len());
+            self.skip_blanks();
+            let right = self.integer_within(operator.level + 1, depth + 1)?;
+            let result = (operator.apply)(value, right);
+            left = Operand::Int(result.ok_or_else(|| self.unsupported(operator.text))?);
+        }
+    }
+
+    fn unary(&mut self, depth: usize) -> Result<Operand> {
+        const TIGHTEST: usize = usize::MAX;
+        self.eat("+");
+        if self.eat("(") {
+            let inner = self.expression(0, depth)?;
+            return self.expect(")").map(|()| inner);
+        }
+        if self.eat("~") {
+            return Ok(Operand::Int(!self.integer_within(TIGHTEST, depth)?));
+        }
+        if self.eat("-") {
+            return Ok(match self.expression(TIGHTEST, depth)? {
+                Operand::Int(value) => Operand::Int(value.wrapping_neg()),
+                Operand::F32(bits) => Operand::F32(bits ^ 1 << 31),
+                Operand::F64(bits) => Operand::F64(bits ^ 1 << 63),
+                other => other,
+            });
+        }
+        if self.eat("WARP_SZ") {
+            return Ok(Operand::Int(32));
+        }
         let hex = |token: &str, prefix: &str, digits| {
             let bits = token.strip_prefix(prefix).filter(|bits| bits.len() == digits)?;
             u64::from_str_radix(bits, 16).ok()
@@ -87,14 +186,28 @@ impl<'a> Tokens<'a> {
         self.parse("a number", |token| {
             let token = token.to_ascii_lowercase();
             if let Some(bits) = hex(&token, "0f", 8) {
-                return Some(Operand::F32(bits as u32 ^ u32::from(negate) << 31));
+                return Some(Operand::F32(bits as u32));
             }
             if let Some(value) = integer(&token).map(u64::cast_signed) {
-                return Some(Operand::Int(if negate { value.wrapping_neg() } else { value }));
+                return Some(Operand::Int(value));
             }
             let bits = hex(&token, "0d", 16).or_else(|| token.parse().map(f64::to_bits).ok())?;
-            Some(Operand::F64(bits ^ u64::from(negate) << 63))
+            Some(Operand::F64(bits))
         })
+    }
+
+    /// Drops all up to the brace that closes the one just taken.
+    pub fn skip_block(&mut self) -> Result<()> {
+        let mut depth = 1usize;
+        while depth > 0 {
+            match self.next() {
+                "" => return Err(self.invalid("a body does not end".into())),
+                "{" => depth += 1,
+                "}" => depth -= 1,
+                _ => {}
+            }
+        }
+        Ok(())
     }
 
     /// Drops what is left of the line of the token last taken.

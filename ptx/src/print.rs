@@ -122,6 +122,7 @@ impl Display for Operand {
             Self::Special(special) => write!(f, "{special}"),
             Self::Symbol(name) => write!(f, "{name}"),
             Self::Label(label) => write!(f, "{label}"),
+            Self::Sum(base, offset) => write!(f, "{base}+{offset}"),
             Self::Address(base, 0) => write!(f, "[{base}]"),
             Self::Address(base, offset) => write!(f, "[{base}+{offset}]"),
             Self::Tensor(map, coordinates) => {

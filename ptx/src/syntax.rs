@@ -42,7 +42,7 @@ pub struct Kernel {
     pub max_cluster_blocks: Option<u32>,
     /// `.explicitcluster`: it or its launch must give the shape of a cluster, even of one block.
     pub explicit_cluster: bool,
-    /// Its own shared and local variables.
+    /// Its own variables.
     pub variables: Vec<Variable>,
     /// How many registers it has, indexed by [`Class`].
     pub registers: [u32; 4],
@@ -121,6 +121,8 @@ pub enum Operand {
     Symbol(String),
     /// The target of a branch.
     Label(Label),
+    /// `base+offset`
+    Sum(Box<Operand>, i64),
     /// `[base+offset]`
     Address(Box<Operand>, i64),
     /// `[map, {x, y, ...}]`: the address of a tensor map, and coordinates in its tensor.

@@ -143,7 +143,7 @@ impl Feature {
 
     /// The first feature of the architecture that a generated module declares.
     pub fn of_module(ptx: &str) -> Option<Self> {
-        Self::of_arch(crate::parse::arch(ptx).ok()?)
+        Self::of_arch(crate::parse::declared_arch(ptx).ok()?)
     }
 
     /// The oldest architecture that has it.

@@ -51,6 +51,10 @@ words! {
         Bra "bra" Bar "bar" Barrier "barrier" Ret "ret" Exit "exit" Trap "trap"
         Mbarrier "mbarrier" Fence "fence" Elect "elect" Mapa "mapa" Prefetch "prefetch"
         Stmatrix "stmatrix" Wgmma "wgmma" Setmaxnreg "setmaxnreg" Griddepcontrol "griddepcontrol"
+        Addc "addc" Subc "subc" Madc "madc" Mul24 "mul24" Mad24 "mad24" Sad "sad"
+        Dp4a "dp4a" Dp2a "dp2a" Cnot "cnot" Bmsk "bmsk" Szext "szext" Fns "fns"
+        Slct "slct" Testp "testp" Isspacep "isspacep" Ldu "ldu"
+        Activemask "activemask" Match "match" Nanosleep "nanosleep"
     }
 }
 
@@ -81,6 +85,15 @@ words! {
         CompleteTx "mbarrier::complete_tx::bytes" BulkGroup "bulk_group" Read "read"
         Multicast "multicast::cluster" CacheHint "L2::cache_hint" Noftz "noftz"
         Fence "fence" MmaAsync "mma_async" Satfinite "satfinite"
+        Cc "cc" Pack "pack" Relu "relu" V8 "v8"
+        F4e "f4e" B4e "b4e" Rc8 "rc8" Ecl "ecl" Ecr "ecr" Rc16 "rc16"
+        Finite "finite" Infinite "infinite" Number "number" Notanumber "notanumber"
+        Normal "normal" Subnormal "subnormal"
+        Weak "weak" Lu "lu" Cv "cv" Wb "wb" Wt "wt" L1 "L1" L2 "L2"
+        L1EvictNormal "L1::evict_normal" L1EvictUnchanged "L1::evict_unchanged"
+        L1EvictFirst "L1::evict_first" L1EvictLast "L1::evict_last" L1NoAllocate "L1::no_allocate"
+        L2EvictNormal "L2::evict_normal" L2EvictFirst "L2::evict_first" L2EvictLast "L2::evict_last"
+        Prefetch64 "L2::64B" Prefetch128 "L2::128B" Prefetch256 "L2::256B"
         LaunchDependents "launch_dependents";
         /// `m64nNkK`
         Shape(WgmmaShape)
@@ -115,7 +128,7 @@ words! {
         Pred "pred" B8 "b8" B16 "b16" B32 "b32" B64 "b64"
         U8 "u8" U16 "u16" U32 "u32" U64 "u64" S8 "s8" S16 "s16" S32 "s32" S64 "s64"
         F16 "f16" F16x2 "f16x2" Bf16 "bf16" Bf16x2 "bf16x2" Tf32 "tf32" F32 "f32" F64 "f64"
-        E4m3 "e4m3" E5m2 "e5m2"
+        E4m3 "e4m3" E5m2 "e5m2" E4m3x2 "e4m3x2" E5m2x2 "e5m2x2"
     }
 }
 
@@ -138,6 +151,9 @@ words! {
         ClusterNctaidX "%cluster_nctaid.x" ClusterNctaidY "%cluster_nctaid.y"
         ClusterNctaidZ "%cluster_nctaid.z"
         ClusterCtarank "%cluster_ctarank" ClusterNctarank "%cluster_nctarank" Laneid "%laneid"
+        Warpid "%warpid" Nwarpid "%nwarpid" Smid "%smid" DynamicSmemSize "%dynamic_smem_size"
+        LanemaskEq "%lanemask_eq" LanemaskLt "%lanemask_lt" LanemaskLe "%lanemask_le"
+        LanemaskGt "%lanemask_gt" LanemaskGe "%lanemask_ge"
     }
 }
 
@@ -148,7 +164,7 @@ impl Type {
         match self {
             Pred => 1,
             B8 | U8 | S8 | E4m3 | E5m2 => 8,
-            B16 | U16 | S16 | F16 | Bf16 => 16,
+            B16 | U16 | S16 | F16 | Bf16 | E4m3x2 | E5m2x2 => 16,
             B32 | U32 | S32 | F16x2 | Bf16x2 | Tf32 | F32 => 32,
             B64 | U64 | S64 | F64 => 64,
         }
@@ -167,7 +183,10 @@ impl Type {
     /// Whether it is a floating-point number, or a pair of them.
     pub fn is_float(self) -> bool {
         use Type::*;
-        matches!(self, E4m3 | E5m2 | F16 | F16x2 | Bf16 | Bf16x2 | Tf32 | F32 | F64)
+        matches!(
+            self,
+            E4m3 | E5m2 | E4m3x2 | E5m2x2 | F16 | F16x2 | Bf16 | Bf16x2 | Tf32 | F32 | F64
+        )
     }
 
     /// The type of the same width that is only bits.

@@ -17,7 +17,7 @@ use crate::formats::file::invalid;
 use crate::tuner::Choices;
 use crate::{Precision, Result};
 use minxla_compiler::GpuInfo;
-use minxla_compiler::stablehlo::{self, Main};
+use minxla_compiler::stablehlo::{self, ArgumentShapes, Main};
 use minxla_ptx::{Arch, Feature, Target};
 use minxla_toolchain::cache::digest;
 use serde::{Deserialize, Serialize};
@@ -94,8 +94,10 @@ impl SavedExecutable {
         program: Arc<[u8]>,
         path: &Path,
         precision: Precision,
+        shapes: Option<ArgumentShapes>,
     ) -> Result<(Self, Main)> {
-        let main = stablehlo::read_main(&path.display().to_string(), &program, precision)?;
+        let main =
+            stablehlo::read_main_for(&path.display().to_string(), &program, precision, shapes)?;
         // The folders above it are nobody else's business.
         let program_name = path.file_name().unwrap_or_default().display().to_string();
         let argument_names = main.argument_names.clone();

@@ -19,7 +19,7 @@ use crate::tree::{Tree, nodes};
 use crate::{Array, DType, Precision, Result};
 use minxla_compiler::Trace;
 use minxla_compiler::ops::{Op, invalid};
-use minxla_compiler::stablehlo::{self, Main};
+use minxla_compiler::stablehlo::{self, ArgumentShapes, Main};
 use std::fmt;
 use std::panic::Location;
 use std::path::Path;
@@ -43,23 +43,38 @@ pub struct Program {
 }
 
 impl Program {
-    /// Reads text, bytecode or a saved executable. `default` is what its f32 contractions get if they ask
+    /// Reads text, bytecode, HLO or a saved executable. `default` is what its f32 contractions get if they ask
     /// for the default precision. A saved executable keeps the one that it was compiled with.
     pub fn parse(program: impl AsRef<[u8]>, default: Precision) -> Result<Self> {
-        Self::read(program.as_ref(), Path::new("<program>"), default)
+        Self::read(program.as_ref(), Path::new("<program>"), default, None)
+    }
+
+    /// Reads a program whose arguments have dynamic shapes, for those of `args`.
+    pub fn specialise(
+        program: impl AsRef<[u8]>,
+        default: Precision,
+        args: &[Array],
+    ) -> Result<Self> {
+        let shapes = |_: &[String]| args.iter().map(|arg| Ok(arg.shape()?.to_vec())).collect();
+        Self::read(program.as_ref(), Path::new("<program>"), default, Some(&shapes))
     }
 
     /// Reads a file, as [`parse`](Self::parse) does.
     pub fn load(path: impl AsRef<Path>, default: Precision) -> Result<Self> {
-        Self::read(&file::read_source(path.as_ref())?, path.as_ref(), default)
+        Self::read(&file::read_source(path.as_ref())?, path.as_ref(), default, None)
     }
 
-    fn read(bytes: &[u8], path: &Path, default: Precision) -> Result<Self> {
+    fn read(
+        bytes: &[u8],
+        path: &Path,
+        default: Precision,
+        shapes: Option<ArgumentShapes>,
+    ) -> Result<Self> {
         let (Main { mut graph, argument_names, .. }, build) = if SavedExecutable::starts(bytes) {
             let saved = SavedExecutable::from_bytes(bytes, path)?;
             (saved.main()?, saved.build)
         } else {
-            (stablehlo::read_main(&path.display().to_string(), bytes, default)?, None)
+            (stablehlo::read_main_for(&path.display().to_string(), bytes, default, shapes)?, None)
         };
         // An array never changes, so no result can take over its memory. A saved build has planned
         // on that, and so gets copies.

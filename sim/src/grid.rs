@@ -67,6 +67,15 @@ impl Grid {
         let rank = first / self.lanes_per_block();
         let value = match special {
             Laneid => return from_fn(|lane| lane as u32),
+            LanemaskEq => return from_fn(|lane| 1 << lane),
+            LanemaskLt => return from_fn(|lane| !(u32::MAX << lane)),
+            LanemaskLe => return from_fn(|lane| u32::MAX >> (31 - lane)),
+            LanemaskGt => return from_fn(|lane| !(u32::MAX >> (31 - lane))),
+            LanemaskGe => return from_fn(|lane| u32::MAX << lane),
+            Warpid => first % self.lanes_per_block() / 32,
+            Nwarpid => 64,
+            Smid => rank,
+            DynamicSmemSize => self.0.shared_bytes,
             TidX | TidY | TidZ => {
                 let first = u64::from(first % self.lanes_per_block());
                 return from_fn(|lane| coordinates(first + lane as u64, self.0.block)[axis]);

@@ -5,6 +5,7 @@
 //!
 //! - an access that is out of bounds or misaligned, and a read of memory that was never written;
 //! - two accesses to shared memory, one a write, with no barrier between them, even within a warp;
+//! - the same in global memory, between blocks that nothing orders;
 //! - touching what a `cp.async`, a bulk copy or a `wgmma` uses before seeing its end;
 //! - a missing `wgmma.fence` or proxy fence, and an mbarrier whose phases can be confused;
 //! - a barrier that some threads miss, and a member mask that does not match the lanes present;
@@ -31,6 +32,7 @@ mod schedule;
 mod shared;
 mod spaces;
 mod tma;
+mod visits;
 mod warp;
 mod wgmma;
 

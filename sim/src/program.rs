@@ -1,6 +1,6 @@
 //! Loads a module and launches its kernels.
 
-use crate::decode::{Decoded, decode};
+use crate::decode::{Decoded, Symbols, decode};
 use crate::fault::Fault;
 use crate::global::View;
 use crate::grid::Grid;
@@ -14,6 +14,7 @@ use minxla_ptx::{Arch, Argument, Geometry, Kernel, Module, Space, Target, Variab
 use minxla_toolchain::{Code, Diagnostic, Parallelism, Result, Workers};
 use rayon::prelude::*;
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 /// The local memory that a thread can have on any GPU.
@@ -59,15 +60,15 @@ struct Loaded {
     text: String,
     target: Target,
     memory: Arc<Memory>,
-    /// The addresses of its global variables.
-    globals: Vec<(String, u64)>,
+    /// The addresses of its global variables, each under its name and that of the kernel that declares it, if any.
+    globals: HashMap<(String, String), u64>,
     /// Launches that share those take turns, as they would on one stream.
     turn: Mutex<()>,
 }
 
 impl Drop for Loaded {
     fn drop(&mut self) {
-        for (_, address) in &self.globals {
+        for address in self.globals.values() {
             self.memory.free(*address);
         }
     }
@@ -85,14 +86,20 @@ impl Program {
             text: text.into(),
             target,
             memory: memory.clone(),
-            globals: Vec::new(),
+            globals: HashMap::new(),
             turn: Mutex::new(()),
         };
-        for variable in
-            variables.iter().filter(|it| matches!(it.space, Space::Global | Space::Const))
-        {
-            let address = memory.allocate(variable.bytes())?;
-            module.globals.push((variable.name.clone(), address));
+        let owned =
+            kernels.iter().flat_map(|kernel| kernel.variables.iter().map(|it| (&*kernel.name, it)));
+        for (owner, variable) in variables.iter().map(|it| ("", it)).chain(owned) {
+            if !matches!(variable.space, Space::Global | Space::Const) {
+                continue;
+            }
+            let Entry::Vacant(entry) = module.globals.entry((variable.name.clone(), owner.into()))
+            else {
+                continue;
+            };
+            let address = *entry.insert(memory.allocate(variable.bytes())?);
             let size = variable.ty.bytes() as usize;
             let initial =
                 variable.initial.iter().flat_map(|bits| bits.to_le_bytes().into_iter().take(size));
@@ -119,25 +126,30 @@ impl Program {
 fn lay_out<'a>(
     variables: impl Iterator<Item = &'a Variable>,
     start: u64,
-    symbols: &mut HashMap<&'a str, u64>,
+    symbols: &mut Symbols<'a>,
 ) -> u64 {
     variables.fold(start, |end, variable| {
         let address = end.next_multiple_of(variable.align.into());
-        symbols.insert(&variable.name, address);
+        symbols.insert(&variable.name, (variable.space, address));
         address + variable.bytes()
     })
 }
 
 impl Function {
     fn new(module: &Arc<Loaded>, arch: Arch, outer: &[Variable], kernel: Kernel) -> Result<Self> {
-        let mut symbols = module.globals.iter().map(|(name, at)| (name.as_str(), *at)).collect();
+        let visible = module
+            .globals
+            .iter()
+            .filter(|((_, owner), _)| owner.is_empty() || *owner == kernel.name);
+        let mut symbols =
+            visible.map(|((name, _), at)| (name.as_str(), (Space::Global, *at))).collect();
         let of = |space, sized| {
             let variables = outer.iter().chain(&kernel.variables);
             variables.filter(move |it| it.space == space && it.length.is_some() == sized)
         };
         lay_out(kernel.parameters.iter(), 0, &mut symbols);
         let parameter_offsets =
-            kernel.parameters.iter().map(|it| symbols[it.name.as_str()]).collect();
+            kernel.parameters.iter().map(|it| symbols[it.name.as_str()].1).collect();
         let local_bytes = lay_out(of(Space::Local, true), 0, &mut symbols);
         let sized = lay_out(of(Space::Shared, true), 0, &mut symbols);
         let static_shared_bytes = lay_out(of(Space::Shared, false), sized, &mut symbols);
@@ -184,6 +196,7 @@ impl Function {
                 &Argument::Scalar { bits, bytes } => {
                     parameters.extend(bits.to_le_bytes().iter().take(bytes.into()));
                 }
+                Argument::Struct(bytes) => parameters.extend(bytes),
                 // A map is opaque, so its bytes mean nothing.
                 Argument::TensorMap(map) => {
                     parameters.resize((offset + argument.bytes()) as usize, 0);
@@ -195,12 +208,13 @@ impl Function {
         let grid = Grid(*geometry);
         let memory = &*self.module.memory;
         let allocations = memory.snapshot();
+        let visitors = memory.number_clusters(grid.clusters());
         let local_bytes = self.local_bytes as usize;
         let new_scheduler = || {
             let blocks = grid.blocks_per_cluster();
             let spaces = Spaces {
                 memory,
-                global: View::new(&allocations),
+                global: View::new(&allocations, visitors.clone()),
                 bulk_stores: BulkStores::default(),
                 shared: Shared::new(blocks, shared_bytes.into(), grid.lanes_per_block()),
                 mbarriers: Mbarriers::default(),

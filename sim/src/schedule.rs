@@ -95,7 +95,7 @@ impl<'a> Scheduler<'a> {
     }
 
     fn start(&mut self, cluster: u64) {
-        self.spaces.reset(self.options.counts);
+        self.spaces.reset(cluster, self.options.counts);
         let fuel = self.options.loop_limit / self.warps_per_block as u64;
         for warp in &mut self.warps {
             warp.start(fuel);

@@ -89,7 +89,8 @@ fn range(
 
 impl<'a> Spaces<'a> {
     /// Prepares for another cluster, which is counted if `counts`.
-    pub fn reset(&mut self, counts: bool) {
+    pub fn reset(&mut self, cluster: u64, counts: bool) {
+        self.global.visitor.start(cluster);
         self.bulk_stores = BulkStores::default();
         self.shared.reset();
         self.mbarriers.reset();
@@ -194,8 +195,18 @@ impl<'a> Spaces<'a> {
             return self.shared.atomic(by, address, place.bytes, change);
         }
         let _exclusive = self.memory.lock_atomics();
-        let old = self.read(by, place)?;
-        self.write(by, place, change(old)).map(|()| old)
+        self.strongly(|spaces| {
+            let old = spaces.read(by, place)?;
+            spaces.write(by, place, change(old)).map(|()| old)
+        })
+    }
+
+    /// Makes accesses that are *strong*, as atomic and volatile ones are. Those do not race with each other.
+    pub fn strongly<T>(&mut self, access: impl FnOnce(&mut Self) -> T) -> T {
+        self.global.visitor.is_strong = true;
+        let outcome = access(self);
+        self.global.visitor.is_strong = false;
+        outcome
     }
 
     fn local(&mut self, by: Actor, address: u64, bytes: u32) -> Outcome<&mut [Option<u8>]> {

@@ -270,11 +270,14 @@ pub(crate) fn store(
     let operation = Operation { by, kind: Kind::BulkRead, after: &after, end: read };
     let _exclusive = reduction.map(|_| spaces.memory.lock_atomics());
     for Chunk { offset, address, bytes } in chunks.into_iter().filter(|chunk| chunk.bytes > 0) {
-        let mut value = spaces.shared.read_for(&operation, Location { offset, ..from }, bytes)?;
-        if let Some(reduction) = reduction {
-            value = reduction.apply(spaces.global.read(by, address, bytes)?, value);
+        let value = spaces.shared.read_for(&operation, Location { offset, ..from }, bytes)?;
+        match reduction {
+            Some(reduction) => spaces.strongly(|spaces| {
+                let old = spaces.global.read(by, address, bytes)?;
+                spaces.global.write(by, address, bytes, reduction.apply(old, value))
+            })?,
+            None => spaces.global.write(by, address, bytes, value)?,
         }
-        spaces.global.write(by, address, bytes, value)?;
         spaces.bulk_stores.insert(address, BulkStore { bytes, end: written, line: by.line });
     }
     Ok(())

@@ -75,6 +75,11 @@ fn stablehlo_text() {
 }
 
 #[test]
+fn hlo_text() {
+    fuzz("hlo", &files("hlo"), 10_000, compile);
+}
+
+#[test]
 fn stablehlo_bytecode() {
     fuzz("mlirbc", &files("mlirbc"), 10_000, compile);
 }

@@ -24,6 +24,7 @@ mod memory_bound;
 mod numbers;
 mod passes;
 mod plans;
+mod producers;
 mod reduced_matrices;
 mod routes;
 mod scatters;

@@ -94,7 +94,7 @@ fn a_call_without_the_arrays_that_jax_hoisted_names_them() {
 #[test]
 fn what_is_out_of_scope_is_refused_by_name_and_at_once() {
     let error = read(
-        r#"func.func @main(%c: tensor<?xf32>, %q: tensor<2x!quant.uniform<i8:f32, 0.5>>, %x: tensor<2xf32>) {
+        r#"func.func @main(%c: tensor<*xf32>, %q: tensor<2x!quant.uniform<i8:f32, 0.5>>, %x: tensor<2xf32>) {
         %0 = stablehlo.uniform_dequantize %x : tensor<2xf32>
         %1 = "stablehlo.recv"(%x) : (tensor<2xf32>) -> tensor<2xf32>
         %2 = stablehlo.custom_call @mine(%x) : (tensor<2xf32>) -> tensor<2xi3>
@@ -103,7 +103,7 @@ fn what_is_out_of_scope_is_refused_by_name_and_at_once() {
     );
     let error = error.unwrap_err();
     for what in [
-        "dynamic shapes",
+        "shapes that depend on data",
         "quantised types",
         "transfers between devices and hosts (stablehlo.recv)",
         "foreign custom calls, such as those of jax.ffi (@mine)",
@@ -166,7 +166,7 @@ fn a_mistake_is_shown_in_its_place() {
             "@main(%arg0: tensor<2x3",
             "@main(%arg0: tensor<?x3",
             Code::ProgramUnsupported,
-            "dynamic shapes (the type tensor<?x3xf32>)",
+            "dynamic shapes such as f32[?, 3]",
         ),
         (
             "stablehlo.transpose %arg0, dims = [1, 0]",

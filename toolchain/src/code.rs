@@ -205,6 +205,11 @@ codes! {
     /// `auto` goes on to the next GPU. Otherwise wait for the process that `nvidia-smi` lists,
     /// or allow sharing with `sudo nvidia-smi --compute-mode=DEFAULT`.
     DeviceBusy = "device-busy",
+    /// The driver cannot use the Multi-Process Service (MPS), through which processes share a GPU.
+    ///
+    /// It takes that way whenever the folder in `CUDA_MPS_PIPE_DIRECTORY`, by default `/tmp/nvidia-mps`,
+    /// has a daemon's pipes, even stale ones. The daemon's log is `/var/log/nvidia-mps/control.log`.
+    MpsFailed = "mps-failed",
     /// The GPUs are joined by NVSwitch, and Fabric Manager is not running.
     ///
     /// On such machines CUDA fails with error 802 until the service `nvidia-fabricmanager` has

@@ -71,12 +71,38 @@ impl Host<'_> {
 
     /// Whether the PCI bus has a display controller of NVIDIA's, if it can be listed.
     pub(crate) fn has_pci_gpu(self) -> Option<bool> {
+        self.pci_gpus().map(|gpus| !gpus.is_empty())
+    }
+
+    fn pci_gpus(self) -> Option<Vec<PathBuf>> {
         let devices = entries(&self.0.system("/sys/bus/pci/devices"), "");
         let is_gpu = |device: &PathBuf| {
             read_lossy(&device.join("vendor")).starts_with("0x10de")
                 && read_lossy(&device.join("class")).starts_with("0x03")
         };
-        (!devices.is_empty()).then(|| devices.iter().any(is_gpu))
+        (!devices.is_empty()).then(|| devices.into_iter().filter(is_gpu).collect())
+    }
+
+    /// The PCI address of a GPU and the other kernel driver that holds it, if NVIDIA's holds none.
+    pub(crate) fn foreign_holder(self) -> Option<(String, String)> {
+        let name = |path: &Path| Some(path.file_name()?.to_string_lossy().into_owned());
+        let held = |gpu: &PathBuf| name(gpu).zip(name(&gpu.join("driver").read_link().ok()?));
+        let holders = Vec::from_iter(self.pci_gpus()?.iter().filter_map(held));
+        holders.iter().all(|(_, driver)| driver != "nvidia").then(|| holders.into_iter().next())?
+    }
+
+    /// The running kernel's release, if its modules are listed and NVIDIA's is not among them.
+    pub(crate) fn kernel_without_module(self) -> Option<String> {
+        let release = self.0.read("/proc/sys/kernel/osrelease").trim().to_owned();
+        let list = format!("/lib/modules/{release}/modules.dep");
+        // Distributions add to its name, but none of the kernel's own modules starts so.
+        let is_nvidias = |line: &str| {
+            let file = line.split(':').next().and_then(|path| path.rsplit('/').next());
+            ["nvidia.ko", "nvidia-current", "nvidia-tesla", "nvidia-uvm"]
+                .iter()
+                .any(|stem| file.is_some_and(|file| file.starts_with(stem)))
+        };
+        (self.has(&list) && !self.0.read(&list).lines().any(is_nvidias)).then_some(release)
     }
 
     /// The name of the group numbered `id`.

@@ -346,6 +346,11 @@ fn loader(environment: &Environment) -> Vec<Candidate> {
         "/usr/lib64",
         "/usr/lib",
         "/usr/local/nvidia/lib64",
+        // Colab, Google's container images, and NVIDIA's GPU Operator.
+        "/usr/lib64-nvidia",
+        "/var/lib/nvidia/lib64",
+        "/home/kubernetes/bin/nvidia/lib64",
+        "/run/nvidia/driver/usr/lib64",
         "/run/opengl-driver/lib",
         "/.singularity.d/libs",
     ];

@@ -126,7 +126,7 @@ impl Compile {
         let (Some(Form::Executable), Some(folder)) = (self.emit, &self.output) else {
             crate::wrong_usage("--device is for --emit executable; anything else takes --target")
         };
-        let function = self.program.read()?;
+        let function = self.program.read(&[])?;
         files::make_folder(folder)?;
         let on = DeviceChoice { device: self.device.clone(), no_cache: self.no_cache };
         on.with(verbosity, |device| executable::save_tuned(device, function, folder))

@@ -40,7 +40,8 @@ pub fn run(
 
     let is_set = settings.environment.variable("MINXLA_TIMEOUT").is_some();
     let limit = if is_set { settings.timeout.saturating_mul(3) } else { STEP_LIMIT };
-    let mut is_cudnn_fatal = false;
+    // The later steps do without a library that has killed an earlier one.
+    let mut workarounds = Vec::new();
     for &step in Probe::value_variants() {
         if !step.applies(&report) {
             continue;
@@ -52,9 +53,16 @@ pub fn run(
             child.env("MINXLA_CACHE_DIR", "off");
         }
         child.env("MINXLA_TIMEOUT", (limit / 3).as_secs_f64().to_string());
-        child.envs(is_cudnn_fatal.then_some(("MINXLA_CUDNN", "off")));
+        child.envs(workarounds.iter().copied());
         let survived = in_child(&mut child, step, &mut report, limit)?;
-        is_cudnn_fatal |= !survived && step == Probe::Cudnn;
+        match step {
+            Probe::Cudnn if !survived => workarounds.push(("MINXLA_CUDNN", "off")),
+            // cuDNN loads cuBLASLt too.
+            Probe::Cublas if !survived => {
+                workarounds.extend([("MINXLA_CUDNN", "off"), ("MINXLA_TUNE_DENY", "cublas")])
+            }
+            _ => {}
+        }
     }
 
     report.usable =

@@ -77,7 +77,11 @@ impl Kernel {
         let addresses =
             buffers.values().map(|it| upload(it.bytes())).collect::<Result<Vec<_>>>()?;
         let args = self.job.args()?.into_iter().map(|arg| arg.resolve(|at| addresses[at]));
-        let counts = function.launch(geometry, &Vec::from_iter(args), &options)?;
+        let counts = function.launch(
+            geometry,
+            &function.signature().group_fields(args.collect()),
+            &options,
+        )?;
         let mut results = Vec::from_iter(buffers.values().map(|it| it.bytes().to_vec()));
         results.iter_mut().zip(addresses).try_for_each(|(bytes, at)| memory.read(at, bytes))?;
         Ok((results, counts.instructions))

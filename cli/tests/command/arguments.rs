@@ -147,9 +147,17 @@ fn a_file_of_another_format_is_called_by_its_name() {
 fn a_file_in_the_wrong_place_says_where_it_belongs() {
     let machine = identity(&["i32"])
         .file("x.npy", number(1))
-        .file("a.hlo", "HloModule jit_f, entry_computation_layout={(f32[])->f32[]}")
         .file("m.keras", zip(&[("config.json", b"{}".to_vec())]));
     minxla(&machine, "run x.npy").ended(1, &["arrays, and not a program", "--input"]);
-    minxla(&machine, "run a.hlo").ended(1, &["it is XLA's HLO", "jax.export"]);
     minxla(&machine, "run a.mlir --input m.keras").ended(1, &["a zip archive with no .npy file"]);
+}
+
+#[test]
+fn hlo_with_a_dynamic_shape_takes_that_from_its_input() {
+    let text = "ENTRY f {\n x = s32[?] parameter(0)\n ROOT y = s32[?] add(x, x)\n}";
+    let machine = Machine::bare().file("a.hlo", text);
+    minxla::io::save_npy(machine.path("x.npy"), &minxla::Array::from_slice([3], &[1, 2, 4]))
+        .unwrap();
+    minxla(&machine, "run a.hlo --input x.npy --device cpu").printed(&["[2, 4, 8]"]);
+    minxla(&machine, "run a.hlo --device cpu").ended(1, &["i32[?]", "--input"]);
 }

@@ -267,8 +267,33 @@ fn the_causes_of_error_100_are_told_apart() {
     let in_video = one().mode("dev/nvidia0", 0o060);
     let group =
         std::os::unix::fs::MetadataExt::gid(&in_video.path("dev/nvidia0").metadata().unwrap());
+    let held_by = |driver: &str| {
+        let card = "sys/bus/pci/devices/0000:3b:00.0";
+        let machine = none()
+            .file(&format!("{card}/vendor"), "0x10de")
+            .file(&format!("{card}/class"), "0x030000");
+        std::os::unix::fs::symlink(
+            format!("../../drivers/{driver}"),
+            machine.path(&format!("{card}/driver")),
+        )
+        .unwrap();
+        machine
+    };
+    let with_modules = |list| {
+        none()
+            .file("proc/sys/kernel/osrelease", "6.8.0-52\n")
+            .file("lib/modules/6.8.0-52/modules.dep", list)
+    };
     for (machine, code, text) in [
         (none(), "no-device", "fix: `sudo modprobe nvidia`"),
+        (held_by("nouveau"), "no-device", "`blacklist nouveau`"),
+        (held_by("vfio-pci"), "no-device", "driverctl unset-override 0000:3b:00.0"),
+        (
+            with_modules("kernel/typec_nvidia.ko:\nkernel/nvidiafb.ko:\n"),
+            "no-device",
+            "running kernel, 6.8.0-52",
+        ),
+        (with_modules("updates/dkms/nvidia.ko.zst:\n"), "no-device", "modprobe"),
         (none().file(".dockerenv", "").file("dev/nvidiactl", ""), "no-device", "--gpus all"),
         (visible(none(), "3"), "no-device", "modprobe"),
         (visible(one(), "0,7"), "no-device", "nvidia-smi -L"),
@@ -303,6 +328,9 @@ fn the_causes_of_error_100_are_told_apart() {
 fn a_service_that_is_down_or_a_gpu_that_is_busy_has_its_own_code() {
     for (failure, code, fix) in [
         ("cuInit=802", "fabric-manager-missing", "systemctl enable --now nvidia-fabricmanager"),
+        ("cuInit=805", "mps-failed", "nvidia-cuda-mps-control"),
+        ("cuDevicePrimaryCtxRetain=808", "mps-failed", "stop some of MPS's clients"),
+        ("cuInit=2", "out-of-memory", "ulimit -v"),
         ("cuInit=999", "uvm-broken", "sudo rmmod nvidia_uvm; sudo modprobe nvidia_uvm"),
         ("cuDevicePrimaryCtxRetain=46", "device-busy", "--compute-mode=DEFAULT"),
     ] {

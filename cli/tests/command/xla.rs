@@ -33,7 +33,11 @@ fn healthy() -> Machine {
 
 #[test]
 fn each_kind_is_rebuilt_in_its_own_layout_and_every_engine_is_tried() {
-    let forward: [(String, _); 2] = [
+    let forward: [(String, _); 3] = [
+        (
+            FORWARD.replace("65,65", "34,34").replace("stride=2x2", "rhs_reversal=1x1"),
+            "convolution of f32[1, 3, 34, 34]",
+        ),
         (
             FORWARD.into(),
             "convolution of f32[1, 3, 65, 65] and f32[64, 3, 3, 3] to f32[1, 64, 32, 32] in TF32",

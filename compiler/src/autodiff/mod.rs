@@ -66,6 +66,24 @@ pub fn vjp(graph: &Graph, count: usize) -> Result<[Graph; 2]> {
     Ok([forth, back])
 }
 
+/// The cotangent of parameter `wanted` of a `graph` that is linear in each of its two, from the `other` one.
+pub fn transpose_bilinear<'t>(
+    graph: &Graph,
+    wanted: usize,
+    other: Term<'t>,
+    cotangent: Term<'t>,
+) -> Result<Term<'t>> {
+    let (trace, given) = (other.trace(), cotangent.ty());
+    if let Some(result) = graph.results().find(|&ty| *ty != given) {
+        let why = format!("its shapes do not agree: they give {result}, and not {given}");
+        return Err(invalid("transpose", &[&given], &why));
+    }
+    let [forth, back] = vjp(graph, 2)?;
+    let arg = |(at, ty)| if at == wanted { trace.zeros(ty) } else { other };
+    let kept = trace.inline(&forth, &Vec::from_iter(graph.parameters().enumerate().map(arg)));
+    Ok(trace.inline(&back, &[&kept[1..], &[cotangent]].concat())[wanted])
+}
+
 /// Takes the parameters of `graph`, and returns its outputs and then the gradient of the first
 /// output with respect to each of the first `count` parameters.
 pub fn value_and_gradient(graph: &Graph, count: usize) -> Result<Graph> {

@@ -83,7 +83,9 @@ pub fn reduce_precision(x: Term, exponent: u32, fraction: u32) -> Term {
         size = field.above((middle + bias(exponent)) as f64).select(x.like(f64::INFINITY), size);
         size = field.above((middle - bias(exponent)) as f64).select(size, x.like(0.0));
     }
-    x.is(Relation::Eq, x).select(with_sign_of(x, size), x)
+    // A format with no fraction has no NaN.
+    let nan = if fraction == 0 { x.like(f64::INFINITY) } else { x };
+    x.is(Relation::Eq, x).select(with_sign_of(x, size), nan)
 }
 
 /// `x^n` for integers, by repeated squaring. With a negative `n` it is 0, unless `x` is ±1.
@@ -114,23 +116,52 @@ pub fn multiply_high<'t>(x: Term<'t>, y: Term<'t>) -> Term<'t> {
 /// The bytes of `x` as elements of `dtype`. Narrower ones get a last axis, and wider ones take it.
 pub fn reinterpret(x: Term, dtype: DType) -> Term {
     let (from, shape) = (x.dtype(), x.ty().shape);
-    let (narrow, wide) = if from.bits() < dtype.bits() { (from, dtype) } else { (dtype, from) };
-    let (count, word) = ((wide.bits() / narrow.bits()) as usize, wide.as_integer(false));
+    if from == dtype {
+        return x;
+    }
+    if from.is_complex() {
+        let column = [&shape[..], &[1]].concat();
+        let parts =
+            x.real().reshape(&column).followed_by(x.imaginary().reshape(&column), shape.len());
+        let result = reinterpret(parts, dtype);
+        // Narrower elements have one new axis, which runs over both parts.
+        let count = (from.bits() / width(dtype)) as usize;
+        return if count > 2 { result.reshape(&[&shape[..], &[count]].concat()) } else { result };
+    }
+    if dtype.is_complex() {
+        let kept = &shape[..shape.len().saturating_sub((width(from) < dtype.bits()).into())];
+        let count = (dtype.real().bits() / width(from)) as usize;
+        let halves = if count > 1 { x.reshape(&[kept, &[2, count]].concat()) } else { x };
+        let parts = reinterpret(halves, dtype.real());
+        let [re, im] = [0, 1].map(|at| parts.narrow(kept.len(), at, 1).reshape(kept));
+        return re.plus_i(im);
+    }
+    let (narrow, wide) = if width(from) < width(dtype) { (from, dtype) } else { (dtype, from) };
+    let (count, word) = ((width(wide) / width(narrow)) as usize, wide.as_integer(false));
     let shifts = |shape: &[usize]| {
         let part = Op::Iota(Type::new(word, shape), shape.len().saturating_sub(1));
-        x.trace().apply(part, &[]) * f64::from(narrow.bits())
+        x.trace().apply(part, &[]) * f64::from(width(narrow))
     };
     match count {
         1 => x.bitcast(dtype),
         _ if from == narrow => {
-            let placed = bits(x).convert(word) << shifts(&shape);
+            let own = if from == DType::Bool { x } else { bits(x) };
+            let placed = own.convert(word) << shifts(&shape);
             placed.reduce(Binary::Or, &[shape.len().saturating_sub(1)]).bitcast(dtype)
         }
         _ => {
             let (axes, shape) = ((0..shape.len()).collect(), [&shape[..], &[count]].concat());
             let parts =
                 bits(x).apply(Movement::Broadcast { shape: shape.clone(), axes }) >> shifts(&shape);
-            parts.convert(dtype.as_integer(false)).bitcast(dtype)
+            match dtype {
+                DType::Bool => (parts & 1.0).convert(dtype),
+                _ => parts.convert(dtype.as_integer(false)).bitcast(dtype),
+            }
         }
     }
+}
+
+/// The bits that an element has in a bitcast.
+fn width(dtype: DType) -> u32 {
+    if dtype == DType::Bool { 1 } else { dtype.bits() }
 }

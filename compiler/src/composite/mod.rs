@@ -9,7 +9,9 @@
 mod bessel;
 mod bits;
 pub(crate) mod complex;
+mod einsum;
 mod elementary;
+mod epilogue;
 mod error;
 mod fft;
 pub(crate) mod float8;
@@ -24,10 +26,12 @@ pub use bessel::bessel_i1e;
 pub use bits::{
     in_total_order, integer_power, multiply_high, next_after, reduce_precision, reinterpret,
 };
+pub use einsum::einsum;
 pub use elementary::{
     acos, acosh, asin, asinh, atan, atanh, cbrt, cosh, exp2, is_finite, log2, log10, logistic,
     round_away, sinh,
 };
+pub use epilogue::ConvEpilogue;
 pub use error::{erf, erf_inv, erfc, normal_cdf};
 pub use gamma::{digamma, lgamma, polygamma, zeta};
 pub(crate) use random::{Generator, cipher_with_keys, random_bits};

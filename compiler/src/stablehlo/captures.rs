@@ -69,7 +69,7 @@ impl<'a, 't> Captures<'a, 't> {
 
 /// The value of `term`, if it is scalar arithmetic on constants. A client's CSE can move that out of
 /// a body too, once the constants are outside.
-fn fold_scalar(term: Term) -> Option<Scalar> {
+pub(super) fn fold_scalar(term: Term) -> Option<Scalar> {
     let is_foldable = |node: &Node| {
         let is_simple = matches!(node.op, Op::Constant(_) | Op::Elementwise(_) | Op::Movement(_));
         is_simple && node.ty.len() == 1

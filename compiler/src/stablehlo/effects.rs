@@ -5,6 +5,7 @@
 //! becomes a further result of `main`. Effects then keep the order in which they are written, which
 //! leaves nothing for StableHLO's own tokens to do.
 
+use super::declared::Declared;
 use super::operations::host::{CALLBACK, HAS_TOKEN};
 use super::tree::{Attribute, Block, Operation};
 use crate::ops::HostCall;
@@ -76,7 +77,7 @@ impl Threading {
 
     fn block_with_parameter(&mut self, block: &mut Block) {
         let token = self.new_token();
-        block.parameters.push((token.clone(), Ok(HostCall::token())));
+        block.parameters.push((token.clone(), Declared::Array(HostCall::token())));
         self.block(block, token);
     }
 
@@ -98,19 +99,20 @@ impl Threading {
             }
             token = self.new_token();
             operation.results.push((token.clone(), 1));
-            operation.types.push(Ok(HostCall::token()));
+            operation.types.push(Declared::Array(HostCall::token()));
         }
     }
 }
 
 fn first_token(name: String, at: usize) -> Operation {
-    let zero = Attribute::Dense(Box::new(Attribute::Word("0".into())), Ok(HostCall::token()));
+    let zero =
+        Attribute::Dense(Box::new(Attribute::Word("0".into())), Declared::Array(HostCall::token()));
     Operation {
         name: "stablehlo.constant".into(),
         at,
         results: vec![(name, 1)],
         attributes: vec![("value".into(), zero)],
-        types: vec![Ok(HostCall::token())],
+        types: vec![Declared::Array(HostCall::token())],
         ..Operation::default()
     }
 }

@@ -1,10 +1,12 @@
 //! Finds all that a program needs and minxla lacks, so that it can be reported at once.
 
+use super::declared::Declared;
 use super::operations::rule;
 use super::tree::Operation;
+use super::tuples;
 use crate::Type;
 
-const STRUCTURE: [&str; 8] = [
+const STRUCTURE: [&str; 10] = [
     "builtin.module",
     "func.func",
     "func.call",
@@ -13,18 +15,21 @@ const STRUCTURE: [&str; 8] = [
     "stablehlo.composite",
     "sdy.mesh",
     "sdy.return",
+    tuples::TUPLE,
+    tuples::MEMBER,
 ];
 
 /// What users call a family of operations or types, and words in the names of its members.
-const FAMILIES: [(&str, &[&str]); 6] = [
+const FAMILIES: [(&str, &[&str]); 7] = [
     ("quantised types", &["quant"]),
-    ("dynamic shapes", &["?", "<*", "dynamic_", "set_dimension_size", "shape_assertion"]),
+    ("shapes that depend on data", &["?", "<*", "<=", "dynamic_", "set_dimension_size"]),
     ("transfers between devices and hosts", &[".send ", ".recv ", ".infeed ", ".outfeed "]),
     (
         "Pallas kernels",
         &["@mosaic_gpu", "@tpu_custom_call", "xla.gpu.triton", "@triton_kernel_call"],
     ),
     ("callbacks that were lowered for another platform", &["_python_"]),
+    ("calls to these routines of cuDNN and cuBLAS", &["@__cudnn$", "@__cublas$"]),
     ("foreign custom calls, such as those of jax.ffi", &["@"]),
 ];
 
@@ -39,27 +44,31 @@ fn with_family(text: &str, family: Option<&str>) -> String {
     family.map_or(text.into(), |family| format!("{family} ({text})"))
 }
 
-/// The family of a type that minxla lacks. One that can be parsed is just too large.
-fn type_family(text: &str) -> Option<String> {
-    match super::parse::tensor(text) {
-        Some(_) => Some(format!(
+/// The family of a type that minxla lacks.
+fn type_family(declared: &Declared) -> Option<String> {
+    match declared {
+        Declared::TooLarge(_) => Some(format!(
             "arrays of over {} axes or 2^{} elements",
             Type::MAX_RANK,
             Type::MAX_LEN.ilog2()
         )),
-        None => family(text).map(String::from),
+        other => family(&other.to_string()).map(String::from),
     }
 }
 
-pub(super) fn describe_type(text: &str) -> String {
-    with_family(&format!("the type {text}"), type_family(text).as_deref())
+pub(super) fn describe_type(declared: &Declared) -> String {
+    with_family(&format!("the type {declared}"), type_family(declared).as_deref())
+}
+
+/// Whether the operation `name` is read.
+pub(super) fn is_known(name: &str) -> bool {
+    STRUCTURE.contains(&name) || rule(name).is_some()
 }
 
 /// What `operation` is, if minxla lacks it.
 pub(super) fn describe(operation: &Operation) -> Option<String> {
     let name = operation.meaning();
-    let is_known = STRUCTURE.contains(&&*operation.name) || rule(&name).is_some();
-    (!is_known).then(|| with_family(&name, family(&name)))
+    (!is_known(&operation.name) && !is_known(&name)).then(|| with_family(&name, family(&name)))
 }
 
 /// Each operation and each family of types that is lacking, with its first use.
@@ -68,11 +77,13 @@ pub(super) fn all(module: &Operation) -> Vec<(String, &Operation)> {
     let mut families = Vec::new();
     module.walk(&mut |operation| {
         let parameters = operation.regions.iter().flat_map(|it| &it.parameters).map(|it| &it.1);
-        for text in operation.types.iter().chain(parameters).filter_map(|it| it.as_ref().err()) {
-            let family = type_family(text).unwrap_or_else(|| text.to_string());
+        let is_lacking =
+            |it: &&Declared| matches!(it, Declared::TooLarge(_) | Declared::Lacking(_));
+        for declared in operation.types.iter().chain(parameters).filter(is_lacking) {
+            let family = type_family(declared).unwrap_or_else(|| declared.to_string());
             if !families.contains(&family) {
                 families.push(family);
-                lacks.push((describe_type(text), operation));
+                lacks.push((describe_type(declared), operation));
             }
         }
         let what = describe(operation).filter(|what| lacks.iter().all(|it| it.0 != *what));

@@ -1,19 +1,19 @@
 //! Turns a tree of operations into a graph: resolves names, inlines calls, closes regions and checks
 //! declared types.
 
-use super::captures::{Captures, Scope};
+use super::captures::{Captures, Scope, fold_scalar};
+use super::declared::Declared;
 use super::locations::{Locations, Sources};
 use super::operations::{self, Refusal, Site};
-use super::tree::{Attribute, Block, Declared, Flaw, Operation, field};
+use super::tree::{Attribute, Block, Flaw, MAX_OPERATIONS, Operation, field};
 use super::{Main, lacks};
 use crate::ops::Precision;
-use crate::{DType, Graph, Region, Term, Trace, Type};
+use crate::{DType, Graph, Region, Scalar, Term, Trace, Type};
 use std::cell::Cell;
 use std::collections::HashMap;
 
-/// Limits on inlining. Recursion exceeds the depth, and calls that double at each level the count.
+/// Of calls. Recursion exceeds it.
 const MAX_DEPTH: usize = 100;
-const MAX_OPERATIONS: usize = 5_000_000;
 
 pub(super) fn main(
     module: &Operation,
@@ -41,7 +41,7 @@ pub(super) fn main(
         operations: Cell::new(0),
         depth: Cell::new(0),
     };
-    let mut graph = lowering.close(main, body, &Captures::default())?;
+    let mut graph = lowering.close(main, body, &Captures::default(), &[])?;
 
     let argument = |at, name| annotation(main, "arg_attrs", at, name);
     let is_marked = |at, name| argument(at, name).and_then(Attribute::word) == Some("true");
@@ -83,24 +83,51 @@ fn annotation<'a>(
     }
 }
 
-fn supported<'a>(operation: &Operation, declared: &'a Declared) -> Result<&'a Type, Flaw> {
-    declared.as_ref().map_err(|text| operation.lacking(&lacks::describe_type(text)))
-}
-
 fn check_types<'a>(
     operation: &Operation,
     terms: &[Term],
     declared: impl Iterator<Item = &'a Declared>,
 ) -> Result<(), Flaw> {
-    let declared =
-        declared.map(|it| supported(operation, it).cloned()).collect::<Result<Vec<_>, _>>()?;
-    let actual: Vec<_> = terms.iter().map(|term| term.ty()).collect();
-    if actual == declared {
+    let declared = Vec::from_iter(declared);
+    if declared.len() == terms.len()
+        && declared.iter().zip(terms).all(|(it, term)| it.admits(&term.ty()))
+    {
         return Ok(());
     }
-    let [actual, declared] = [actual, declared]
-        .map(|types| types.iter().map(Type::to_string).collect::<Vec<_>>().join(", "));
+    let actual = Vec::from_iter(terms.iter().map(|term| term.ty().to_string())).join(", ");
+    let declared = Vec::from_iter(declared.iter().map(|it| it.to_string())).join(", ");
     Err(operation.invalid(format!("the types are ({actual}), and are declared as ({declared})")))
+}
+
+/// What is known of a region's parameter from the operand in its position.
+struct Refinement {
+    ty: Type,
+    /// Its value, if that is a length that a loop only passes on.
+    length: Option<Scalar>,
+}
+
+/// Shape refinement for the regions of `operation`. There is none unless it has a dynamic shape.
+fn refinements(operation: &Operation, args: &[Term]) -> Vec<Refinement> {
+    let mut is_dynamic = false;
+    if !operation.regions.is_empty() {
+        operation.walk(&mut |it| {
+            is_dynamic |= it.types.iter().any(|ty| matches!(ty, Declared::Dynamic(..)))
+        });
+    }
+    let is_passed_on = |at: usize| {
+        let [_, body] = &operation.regions[..] else { return None };
+        let (returned, position) = body.body.last()?.operands.get(at)?;
+        Some(
+            operation.name == "stablehlo.while"
+                && *position == 0
+                && *returned == body.parameters.get(at)?.0,
+        )
+    };
+    let refine = |(at, &arg): (usize, &Term)| {
+        let may_be_length = arg.dtype().is_integer() && is_passed_on(at) == Some(true);
+        Refinement { ty: arg.ty(), length: may_be_length.then(|| fold_scalar(arg)).flatten() }
+    };
+    if is_dynamic { args.iter().enumerate().map(refine).collect() } else { Vec::new() }
 }
 
 struct Lowering<'a> {
@@ -119,14 +146,24 @@ impl<'a> Lowering<'a> {
         owner: &Operation,
         block: &'a Block,
         captures: &Captures<'a, '_>,
+        refinements: &[Refinement],
     ) -> Result<Graph, Flaw> {
-        let own = block.parameters.iter().map(|(_, declared)| supported(owner, declared));
+        let own = block.parameters.iter().enumerate().map(|(at, (_, declared))| {
+            let ty = declared.ty().or(refinements.get(at).map(|it| &it.ty));
+            ty.ok_or_else(|| owner.lacking(&lacks::describe_type(declared)))
+        });
         let own = own.collect::<Result<Vec<_>, _>>()?;
         let captured = Vec::from_iter(captures.values.iter().map(|it| it.ty()));
         let mut flaw = None;
         let graph = Trace::build(own.iter().copied().chain(&captured), |trace, parameters| {
             let (args, captured) = parameters.split_at(own.len());
-            self.run(trace, owner, block, args, captures.scope(trace, captured))
+            let mut args = args.to_vec();
+            for (arg, refinement) in args.iter_mut().zip(refinements) {
+                if let Some(length) = refinement.length {
+                    *arg = trace.full(length, &refinement.ty.shape);
+                }
+            }
+            self.run(trace, owner, block, &args, captures.scope(trace, captured))
                 .map_err(|it| flaw = Some(it))
                 .unwrap_or_default()
         });
@@ -219,16 +256,22 @@ impl<'a> Lowering<'a> {
     ) -> Result<Vec<Term<'t>>, Flaw> {
         let name = operation.meaning();
         let rule = operations::rule(&name).ok_or_else(|| operation.lacking(&name))?;
-        let (regions, captured) = self.regions(operation, scope)?;
-        let none = Type::new(DType::Bool, []);
-        let ty = operation.types.first().map_or(Ok(&none), |it| supported(operation, it))?;
+        let (regions, captured) = self.regions(operation, args, scope)?;
+        let (dtype, rank, shape) = match operation.types.first() {
+            None => (DType::Bool, 0, None),
+            Some(Declared::Array(ty)) => (ty.dtype, ty.rank(), Some(&ty.shape[..])),
+            Some(Declared::Dynamic(dtype, sizes)) => (*dtype, sizes.len(), None),
+            Some(other) => return Err(operation.lacking(&lacks::describe_type(other))),
+        };
         let site = Site {
             trace,
             operation,
             args,
             regions: &regions,
             captured: &captured,
-            ty,
+            dtype,
+            rank,
+            shape,
             default: self.default,
             device_count: self.device_count,
         };
@@ -246,17 +289,19 @@ impl<'a> Lowering<'a> {
     fn regions<'t>(
         &self,
         operation: &'a Operation,
+        args: &[Term<'t>],
         scope: &Scope<'a, 't>,
     ) -> Result<(Vec<Region>, Vec<Term<'t>>), Flaw> {
         let captures = Captures::of(operation, scope);
+        let refinements = refinements(operation, args);
         let mut regions = Vec::new();
         for block in &operation.regions {
-            regions.push(self.close(operation, block, &captures)?.into());
+            regions.push(self.close(operation, block, &captures, &refinements)?.into());
         }
         let named = operation.attribute("called_computations").map(Attribute::words);
         for name in named.unwrap_or_default() {
             let block = self.function(operation, name)?;
-            regions.push(self.close(operation, block, &Captures::default())?.into());
+            regions.push(self.close(operation, block, &Captures::default(), &[])?.into());
         }
         Ok((regions, captures.values))
     }

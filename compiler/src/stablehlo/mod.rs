@@ -1,14 +1,16 @@
 //! StableHLO, which is the text form of a [`Graph`].
 //!
 //! ```text
-//! text or bytecode ▸ a tree of generic operations ▸ lower ▸ Graph ▸ print ▸ text
+//! text, bytecode or HLO ▸ a tree of generic operations ▸ lower ▸ Graph ▸ print ▸ text
 //! ```
 //!
 //! What is printed of a graph that was read reads back as an equal graph.
 
 mod bytecode;
 mod captures;
+mod declared;
 mod effects;
+mod hlo;
 mod lacks;
 mod locations;
 mod lower;
@@ -18,20 +20,23 @@ mod pretty;
 mod print;
 mod scanner;
 mod tree;
+mod tuples;
 
 pub use bytecode::{MAGIC as BYTECODE_MAGIC, NEWEST as NEWEST_VERSION};
 pub(crate) use print::tensor as tensor_type;
 
-use crate::Graph;
 use crate::ops::Precision;
+use crate::{Graph, Type};
+use declared::Declared;
 use locations::{Locations, TextLocations};
 use minxla_toolchain::{Code, Diagnostic, Result, text};
+use std::collections::HashMap;
 use tree::{Flaw, Operation};
 
 /// How many characters of a line are shown on each side of a mistake. A constant can have millions.
 const REACH: usize = 70;
 
-/// The graph of the function `main`, or of the only function, in the text or bytecode of the file
+/// The graph of the function `main`, or of the only function, in the text, bytecode or HLO of the file
 /// `name`. `default` is what a contraction gets if it asks for the default precision.
 pub fn read(name: &str, file: impl AsRef<[u8]>, default: Precision) -> Result<Graph> {
     Ok(read_main(name, file, default)?.graph)
@@ -51,13 +56,30 @@ pub struct Main {
     pub result_layouts: Vec<Option<String>>,
 }
 
+/// Gives the shape of each argument of a program whose own are dynamic. It is told their types in words.
+pub type ArgumentShapes<'a> = &'a dyn Fn(&[String]) -> Result<Vec<Vec<usize>>>;
+
 /// Reads a program as [`read`] does, and keeps its annotations.
 pub fn read_main(name: &str, file: impl AsRef<[u8]>, default: Precision) -> Result<Main> {
-    if !file.as_ref().starts_with(BYTECODE_MAGIC) {
-        let text = text::decode(file.as_ref());
+    read_main_for(name, file.as_ref(), default, None)
+}
+
+/// The same, for a program whose arguments may have dynamic shapes.
+pub fn read_main_for(
+    name: &str,
+    file: &[u8],
+    default: Precision,
+    shapes: Option<ArgumentShapes>,
+) -> Result<Main> {
+    if !file.starts_with(BYTECODE_MAGIC) {
+        let text = text::decode(file);
         let locate = |at| locate(name, &text, at);
-        let (module, aliases) = parse::module(&text).map_err(|flaw| report(flaw, locate))?;
-        return lower(module, &TextLocations::new(name, &text, aliases), default, locate);
+        let parsed = match hlo::is_hlo(&text) {
+            true => hlo::module(&text).map(|module| (module, HashMap::new())),
+            false => parse::module(&text),
+        };
+        let (module, aliases) = parsed.map_err(|flaw| report(flaw, locate))?;
+        return lower(module, &TextLocations::new(name, &text, aliases), default, shapes, &locate);
     }
     let unread = |flaw: Flaw| {
         let fix = match flaw.is_unsupported {
@@ -66,9 +88,10 @@ pub fn read_main(name: &str, file: impl AsRef<[u8]>, default: Precision) -> Resu
         };
         report(flaw, |at| (format!("{name}, byte {at}"), String::new())).with_fix(fix)
     };
-    let tables = bytecode::Tables::read(file.as_ref()).map_err(unread)?;
+    let tables = bytecode::Tables::read(file).map_err(unread)?;
     let module = bytecode::module(&tables).map_err(unread)?;
-    lower(module, &tables, default, |at| (tables.place(at).unwrap_or(name.into()), String::new()))
+    let locate = |at| (tables.place(at).unwrap_or(name.into()), String::new());
+    lower(module, &tables, default, shapes, &locate)
 }
 
 /// Adds the likely cause to `error`, which refuses `given` arguments for `graph`, if they are too few
@@ -102,15 +125,61 @@ fn report(
     Diagnostic::new(code, format!("{place}: {why}")).with_evidence(line)
 }
 
+/// Gives the dynamic arguments of `main` their `shapes`. Lowering finds all other shapes from those.
+fn specialise(
+    main: &mut Operation,
+    shapes: Option<ArgumentShapes>,
+    locate: &dyn Fn(usize) -> SourceLocation,
+) -> Result<()> {
+    let parameters = &main.regions[0].parameters;
+    let Some((_, first)) = parameters.iter().find(|it| matches!(it.1, Declared::Dynamic(..)))
+    else {
+        return Ok(());
+    };
+    let Some(shapes) = shapes else {
+        let flaw = main.lacking(&format!("the lengths for dynamic shapes such as {first}"));
+        return Err(report(flaw, locate).with_fix(
+            "give `run`, `bench` or `reduce` an --input, or read it with `Program::specialise`",
+        ));
+    };
+    let shapes =
+        shapes(&Vec::from_iter(parameters.iter().map(|(_, declared)| declared.to_string())))?;
+    if shapes.len() != parameters.len() {
+        let why = format!("it takes {} arguments, and is given {}", parameters.len(), shapes.len());
+        return Err(report(main.invalid(why), locate));
+    }
+    for (at, shape) in shapes.into_iter().enumerate() {
+        let declared = &mut main.regions[0].parameters[at].1;
+        let Declared::Dynamic(dtype, _) = *declared else { continue };
+        let ty = Type::new(dtype, shape);
+        if !declared.admits(&ty) {
+            let why =
+                format!("arg{at} has the shape {:?}, and the program takes {declared}", ty.shape);
+            return Err(report(main.invalid(why), locate));
+        }
+        *declared = Declared::Array(ty);
+    }
+    Ok(())
+}
+
 fn lower(
     mut module: Operation,
     locations: &dyn Locations,
     default: Precision,
-    locate: impl Fn(usize) -> SourceLocation,
+    shapes: Option<ArgumentShapes>,
+    locate: &dyn Fn(usize) -> SourceLocation,
 ) -> Result<Main> {
+    tuples::flatten(&mut module).map_err(|flaw| report(flaw, locate))?;
     let has_effects = effects::thread_tokens(&mut module);
     let lacks = lacks::all(&module);
     if lacks.is_empty() {
+        let name = module.main().map(|main| main.symbol("sym_name").to_owned());
+        let is_main = |it: &&mut Operation| {
+            it.regions.len() == 1 && Some(it.symbol("sym_name")) == name.as_deref()
+        };
+        if let Some(main) = module.functions_mut().into_iter().rfind(is_main) {
+            specialise(main, shapes, locate)?;
+        }
         let main = lower::main(&module, locations, default, has_effects);
         return main.map_err(|flaw| report(flaw, locate));
     }

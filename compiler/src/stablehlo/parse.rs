@@ -1,9 +1,9 @@
 //! Reads MLIR's text: its types and attributes, and the generic form of an operation.
 
-use super::lacks;
+use super::declared::Declared;
 use super::scanner::Parser;
-use super::tree::{Attribute, Block, Declared, Location, Operation, Parsed};
-use crate::{DType, Type};
+use super::tree::{Attribute, Block, Location, Operand, Operation, Parsed};
+use super::{lacks, operations};
 use std::collections::HashMap;
 
 /// A parameter of a function, as its signature has it.
@@ -71,10 +71,18 @@ impl Parser<'_> {
     pub fn declared(&mut self) -> Parsed<Declared> {
         let name = self.word()?;
         if !self.sees("<") {
-            return Ok(token(name).ok_or(name.into()));
+            return Ok(Declared::named(name));
         }
-        let text = format!("{name}<{}>", self.bracketed()?);
-        Ok(tensor(&text).filter(|it| it.check().is_ok()).ok_or(text))
+        if matches!(name, "tuple" | "!stablehlo.future") {
+            self.expect("<")?;
+            let mut members = self.until(">", Self::declared)?;
+            // Nothing here is asynchronous, so a future is its value.
+            let is_future = name != "tuple" && members.len() == 1;
+            return Ok(if is_future { members.remove(0) } else { Declared::Tuple(members) });
+        }
+        let inside = self.bracketed()?;
+        let array = if name == "tensor" { tensor(inside) } else { None };
+        Ok(array.unwrap_or_else(|| Declared::Lacking(format!("{name}<{inside}>"))))
     }
 
     /// One type, or several in brackets, each of which may have attributes.
@@ -104,7 +112,7 @@ impl Parser<'_> {
     }
 
     /// `%name` or `%name#1`.
-    pub fn operand(&mut self) -> Parsed<(String, usize)> {
+    pub fn operand(&mut self) -> Parsed<Operand> {
         if !self.sees("%") {
             return self.fail("a value");
         }
@@ -162,7 +170,29 @@ impl Parser<'_> {
                 .transpose()
                 .map(|_| Attribute::Opaque);
         }
-        match self.word()? {
+        let word = self.word()?;
+        let dialect = ["#stablehlo", "#mhlo", "#chlo"].into_iter().find(|it| word.starts_with(it));
+        match dialect.map(|dialect| &word[dialect.len()..]) {
+            Some(".dot" | ".dot_algorithm" | ".gather" | ".scatter" | ".ragged_dot")
+                if self.takes("<") =>
+            {
+                return self.until(">", Self::field).map(Attribute::Record);
+            }
+            Some(".conv") if self.takes("<") => {
+                if self.takes("raw") {
+                    return self.until(">", Self::field).map(Attribute::Record);
+                }
+                let axes = self.nested(Self::attribute)?;
+                return self.expect(">").map(|()| axes);
+            }
+            // A member of an enum.
+            Some("" | ".rng_algorithm" | ".rng_distribution") if self.sees("<") => {
+                let member = self.bracketed()?.split_whitespace().last();
+                return Ok(Attribute::Word(member.unwrap_or_default().into()));
+            }
+            _ => {}
+        }
+        match word {
             "array" if self.takes("<") => {
                 self.word()?;
                 self.takes(":");
@@ -185,21 +215,6 @@ impl Parser<'_> {
                     self.declared()?,
                 ))
             }
-            "#stablehlo.dot"
-            | "#stablehlo.dot_algorithm"
-            | "#stablehlo.gather"
-            | "#stablehlo.scatter"
-                if self.takes("<") =>
-            {
-                self.until(">", Self::field).map(Attribute::Record)
-            }
-            "#stablehlo.conv" if self.takes("<") => {
-                let axes = self.nested(Self::attribute)?;
-                self.expect(">").map(|()| axes)
-            }
-            "#stablehlo" if self.sees("<") => Ok(Attribute::Word(
-                self.bracketed()?.split_whitespace().last().unwrap_or_default().into(),
-            )),
             word if self.text[self.at..].starts_with('<') || word == "loc" && self.sees("(") => {
                 self.bracketed().map(|_| Attribute::Opaque)
             }
@@ -244,7 +259,8 @@ impl Parser<'_> {
         }
         let is_generic = self.sees("\"");
         operation.at = self.at;
-        operation.name = self.word().or_else(|_| self.fail("an operation"))?.into();
+        let name = self.word().or_else(|_| self.fail("an operation"))?;
+        operation.name = operations::modern_name(name);
         let outcome =
             if is_generic { self.generic(&mut operation) } else { self.pretty(&mut operation) };
         // An unknown operation may have a pretty form that is unlike all others.
@@ -280,20 +296,14 @@ impl Parser<'_> {
     }
 }
 
-/// Reads `tensor<2x3xf32>`, however large.
-pub(super) fn tensor(text: &str) -> Option<Type> {
-    let mut rest = text.strip_prefix("tensor<")?.strip_suffix('>')?.trim();
-    let mut shape = Vec::new();
-    while rest.starts_with(|c: char| c.is_ascii_digit()) {
+/// Reads the `2x?xf32` of a tensor.
+fn tensor(text: &str) -> Option<Declared> {
+    let mut rest = text.trim();
+    let mut sizes = Vec::new();
+    while rest.starts_with(|c: char| c.is_ascii_digit() || c == '?') {
         let (size, after) = rest.split_once('x')?;
-        shape.push(size.trim().parse().ok()?);
+        sizes.push(if size.trim() == "?" { None } else { Some(size.trim().parse().ok()?) });
         rest = after.trim_start();
     }
-    Some(Type::new(DType::from_mlir_name(rest)?, shape))
-}
-
-/// The empty array that stands for a token, if `name` is that type. [Effects](super::effects) are
-/// ordered without those.
-pub(super) fn token(name: &str) -> Option<Type> {
-    (name == "!stablehlo.token").then(|| Type::new(DType::Bool, [0]))
+    Some(Declared::array(rest, sizes))
 }

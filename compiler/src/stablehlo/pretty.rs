@@ -3,13 +3,17 @@
 //! Nearly all are operands and `name = value` pairs in some order, and then a colon and types. So
 //! one loop reads them, and operations that minxla lacks too, which can then be reported together.
 
+use super::declared::Declared;
 use super::scanner::Parser;
 use super::tree::{Attribute, Block, Operation, Parsed};
 
 /// The operation, the pretty name, and the generic one. A value with no name has the empty one.
 const NAMES: &[(&str, &str, &str)] = &[
+    ("arith.constant", "", "value"),
     ("chlo.constant", "", "value"),
     ("func.call", "", "callee"),
+    ("sdy.constant", "", "value"),
+    ("stablehlo.broadcast", "sizes", "broadcast_sizes"),
     ("stablehlo.broadcast_in_dim", "dims", "broadcast_dimensions"),
     ("stablehlo.compare", "", "comparison_direction"),
     ("stablehlo.composite", "", "name"),
@@ -22,11 +26,16 @@ const NAMES: &[(&str, &str, &str)] = &[
     ("stablehlo.convolution", "rhs_dilate", "rhs_dilation"),
     ("stablehlo.convolution", "reverse", "window_reversal"),
     ("stablehlo.custom_call", "", "call_target_name"),
+    ("stablehlo.dot", "precision", "precision_config"),
     ("stablehlo.dot_general", "precision", "precision_config"),
+    ("stablehlo.dynamic_broadcast_in_dim", "dims", "broadcast_dimensions"),
+    ("stablehlo.dynamic_iota", "dim", "iota_dimension"),
     ("stablehlo.dynamic_slice", "sizes", "slice_sizes"),
+    ("stablehlo.einsum", "config", "einsum_config"),
     ("stablehlo.fft", "length", "fft_length"),
     ("stablehlo.fft", "type", "fft_type"),
     ("stablehlo.get_dimension_size", "dim", "dimension"),
+    ("stablehlo.get_tuple_element", "", "index"),
     ("stablehlo.iota", "dim", "iota_dimension"),
     ("stablehlo.pad", "low", "edge_padding_low"),
     ("stablehlo.pad", "high", "edge_padding_high"),
@@ -35,6 +44,7 @@ const NAMES: &[(&str, &str, &str)] = &[
     ("stablehlo.rng", "distribution", "rng_distribution"),
     ("stablehlo.rng_bit_generator", "algorithm", "rng_algorithm"),
     ("stablehlo.transpose", "dims", "permutation"),
+    ("stablehlo.unary_einsum", "config", "einsum_config"),
 ];
 
 impl Parser<'_> {
@@ -57,8 +67,8 @@ impl Parser<'_> {
         if operation.name == "stablehlo.while" {
             return self.looping(operation);
         }
-        if operation.name == "sdy.manual_computation" {
-            return self.manual_computation(operation);
+        if operation.name.starts_with("sdy.") && !operation.name.ends_with(".constant") {
+            return self.sharding(operation);
         }
         let mut pieces = Vec::new();
         while !self.takes(":") && !self.sees("}") && !self.sees("loc(") {
@@ -73,6 +83,10 @@ impl Parser<'_> {
         pieces.into_iter().for_each(|(name, value)| add(operation, &name, value));
         if operation.types.is_empty() && !self.sees("}") && !self.sees("loc(") {
             self.result_types(operation)?;
+        }
+        // The type that this names is its operand's.
+        if operation.name == "tensor.dim" {
+            operation.types = vec![Declared::named("index")];
         }
         // Here each array stands beside its start, and each parameter beside its partner.
         if operation.name == "stablehlo.reduce" {
@@ -131,7 +145,8 @@ impl Parser<'_> {
         }
         let count =
             operation.results.iter().fold(0, |sum: usize, group| sum.saturating_add(group.1));
-        operation.types = match self.takes("->") {
+        let is_cast = self.takes("to ");
+        operation.types = match is_cast || self.takes("->") {
             true => self.declarations()?,
             false => types.split_off(types.len().saturating_sub(count)),
         };
@@ -160,20 +175,30 @@ impl Parser<'_> {
         Ok(())
     }
 
-    fn manual_computation(&mut self, operation: &mut Operation) -> Parsed<()> {
-        self.expect("(")?;
-        operation.operands = self.until(")", Self::operand)?;
-        // Its shardings and its manual axes.
-        while !self.takes("(") {
-            self.word()?;
-            self.expect("=")?;
-            self.rest();
-            self.bracketed()?;
+    /// One of Shardy's operations. Of all that stands before its types, only operands and a body matter.
+    fn sharding(&mut self, operation: &mut Operation) -> Parsed<()> {
+        let has_body = operation.name.ends_with("_computation");
+        if has_body {
+            if self.sees("<") {
+                self.bracketed()?;
+            }
+            self.expect("(")?;
+            operation.operands = self.until(")", Self::operand)?;
         }
-        let parameters = self.until(")", Self::parameter)?;
-        operation.regions.push(self.region(parameters)?);
-        self.dictionary()?;
-        self.expect(":")?;
+        while !self.takes(":") {
+            if self.sees("}") || self.sees("loc(") {
+                return Ok(());
+            } else if self.sees("%") {
+                operation.operands.push(self.operand()?);
+            } else if has_body && self.takes("(") {
+                let parameters = self.until(")", Self::parameter)?;
+                operation.regions.push(self.region(parameters)?);
+            } else if self.rest().starts_with(['<', '[', '{']) {
+                self.bracketed()?;
+            } else if !self.takes("=") && !self.takes(",") {
+                self.word()?;
+            }
+        }
         self.result_types(operation)
     }
 

@@ -1,4 +1,4 @@
-//! The tokens and brackets of MLIR's text.
+//! The tokens and brackets of MLIR's text, and of HLO's.
 
 use super::tree::{Flaw, MAX_NESTING, Parsed};
 use std::collections::HashMap;
@@ -41,6 +41,8 @@ impl<'a> Parser<'a> {
             let rest = self.text[self.at..].trim_start();
             let comment = if rest.starts_with("//") {
                 rest.split(['\n', '\r']).next().unwrap_or(rest)
+            } else if rest.starts_with("/*") {
+                rest.split_inclusive("*/").next().unwrap_or(rest)
             } else {
                 ""
             };
@@ -117,7 +119,7 @@ impl<'a> Parser<'a> {
         result
     }
 
-    /// Items with commas between them, and then `end`.
+    /// Items with commas between them, and then `end`. The last may have a comma too.
     pub fn until<T>(
         &mut self,
         end: &str,
@@ -125,10 +127,10 @@ impl<'a> Parser<'a> {
     ) -> Parsed<Vec<T>> {
         let mut items = Vec::new();
         while !self.takes(end) {
-            if !items.is_empty() && !self.takes(",") {
+            items.push(self.nested(&mut item)?);
+            if !self.takes(",") && !self.sees(end) {
                 return self.fail(&format!("`,` or `{end}`"));
             }
-            items.push(self.nested(&mut item)?);
         }
         Ok(items)
     }

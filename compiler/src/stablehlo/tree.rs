@@ -1,12 +1,17 @@
 //! A program as MLIR's generic operations, which know nothing of what each means.
 
-use crate::Type;
+use super::declared::Declared;
 use std::borrow::Cow;
 use std::rc::Rc;
 
 /// Of brackets and regions: far above what real programs have, and far below what the stack holds.
 pub(super) const MAX_NESTING: usize = 100;
 
+/// Of a program whose calls are inlined, where calls that double at each level would never end.
+pub(super) const MAX_OPERATIONS: usize = 5_000_000;
+
+/// The name of a group of results, and a position in it.
+pub(super) type Operand = (String, usize);
 pub(super) type Parsed<T> = Result<T, Flaw>;
 pub(super) type Record = Vec<(String, Attribute)>;
 
@@ -17,9 +22,6 @@ pub(super) struct Flaw {
     /// Whether the program is valid, and it is minxla that lacks something.
     pub is_unsupported: bool,
 }
-
-/// A type, or the text of one that minxla lacks.
-pub(super) type Declared = Result<Type, String>;
 
 /// One of MLIR's [locations](super::locations), in terms that its reader knows.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -33,8 +35,7 @@ pub(super) struct Operation {
     pub location: Option<Location>,
     /// The name of each group of results, and how many it has.
     pub results: Vec<(String, usize)>,
-    /// Each as the name of a group, and a position in it.
-    pub operands: Vec<(String, usize)>,
+    pub operands: Vec<Operand>,
     pub attributes: Record,
     pub regions: Vec<Block>,
     /// Of the results.
@@ -108,6 +109,15 @@ impl Operation {
         }
     }
 
+    /// Its functions, at any depth of modules.
+    pub fn functions_mut(&mut self) -> Vec<&mut Self> {
+        if self.name == "func.func" {
+            return vec![self];
+        }
+        let inner = self.regions.iter_mut().flat_map(|region| &mut region.body);
+        inner.flat_map(Self::functions_mut).collect()
+    }
+
     pub fn is_terminator(&self) -> bool {
         matches!(&*self.name, "func.return" | "stablehlo.return" | "sdy.return")
     }
@@ -137,6 +147,10 @@ impl Attribute {
             Self::Word(word) => Some(word),
             _ => None,
         }
+    }
+
+    pub fn of_numbers<T: ToString>(numbers: impl IntoIterator<Item = T>) -> Self {
+        Self::List(numbers.into_iter().map(|it| Self::Word(it.to_string())).collect())
     }
 
     /// Every word in it, in order.

@@ -2,9 +2,12 @@
 
 use super::Array;
 use super::promotion::{common_shape, floats, promote, stretch};
+use crate::DType;
 use crate::Precision;
 use minxla_compiler::Term;
+use minxla_compiler::composite;
 use minxla_compiler::ops::{self, Axes, Binary, Dot, Pool, Window};
+use std::borrow::Borrow;
 
 /// What is put around an image before a window slides over it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -278,4 +281,26 @@ fn pool<'t>(
     let still = [(1, Window::default())];
     let (sizes, windows) = [&still, &spatial[..], &still].concat().into_iter().unzip();
     Ok(x.apply(Pool { combiner, sizes, windows }))
+}
+
+impl Array {
+    /// NumPy's `einsum`, with `...`, repeated letters, and the result left implicit or not. Of several
+    /// arrays, the two with the smallest product are multiplied first.
+    ///
+    /// ```
+    /// # use minxla::{Array, DType};
+    /// let x = Array::arange(4, DType::F32).reshape([2, 2]);
+    /// assert_eq!(Array::einsum("ij,kj->ik", &[&x, &x]).to_vec::<f32>()?, [1.0, 3.0, 3.0, 13.0]);
+    /// assert_eq!(Array::einsum("ii->i", &[&x]).to_vec::<f32>()?, [0.0, 3.0]);
+    /// # Ok::<(), minxla::Diagnostic>(())
+    /// ```
+    #[track_caller]
+    pub fn einsum(formula: &str, arrays: &[impl Borrow<Array>]) -> Self {
+        let arrays = Vec::from_iter(arrays.iter().map(Borrow::borrow));
+        Self::compose("einsum", &arrays, |_, args| {
+            let dtype = args.iter().map(|arg| arg.dtype()).fold(DType::Bool, promote);
+            let args = Vec::from_iter(args.iter().map(|arg| arg.convert(dtype)));
+            composite::einsum(formula, &args, Precision::Full)
+        })
+    }
 }

@@ -7,7 +7,6 @@
 mod arithmetic;
 mod contraction;
 mod creation;
-mod einsum;
 mod foreign;
 mod graph;
 mod host;

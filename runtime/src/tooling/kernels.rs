@@ -106,7 +106,9 @@ pub fn launch(
     let copies =
         buffers.iter().map(|it| device.upload(it.bytes())).collect::<Result<Vec<Buffer>>>()?;
     let resolve = |arg: &RawArgument| arg.resolve(|at| copies.get(at).map_or(0, Buffer::address));
-    function.launch(&args.iter().map(resolve).collect::<Vec<_>>())?;
+    function.launch(
+        &minxla_ptx::signature(ptx, entry)?.group_fields(args.iter().map(resolve).collect()),
+    )?;
     device.synchronize()?;
     copies.iter().zip(buffers).map(|(copy, original)| copy.download(original.ty())).collect()
 }

@@ -2,8 +2,8 @@
 
 use super::calls::calling;
 use super::trace;
+use crate::Result;
 use crate::tree::{Tree, nodes, rebuild};
-use crate::{Code, Diagnostic, Result};
 use minxla_compiler::Graph;
 use minxla_compiler::ops::{Call, CustomKernel};
 use minxla_ptx::{Argument, Geometry, declared_arch, signature};
@@ -89,9 +89,7 @@ impl PtxKernel {
     fn as_call(&self, inputs: usize, fallback: &Graph) -> Result<Call> {
         let Self { ptx, entry, geometry } = self.clone();
         let signature = signature(&ptx, &entry)?;
-        let arch = declared_arch(&ptx).ok_or_else(|| {
-            Diagnostic::new(Code::PtxInvalid, format!("the module of `{entry}` names no `.target`"))
-        })?;
+        let arch = declared_arch(&ptx)?;
         let outputs = fallback.outputs.len();
         let addresses = vec![Argument::pointer(0); inputs + outputs];
         // The GPU's own limits are checked at the launch.

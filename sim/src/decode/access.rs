@@ -1,41 +1,102 @@
 //! Loads, stores, atomics and asynchronous copies.
 
 use super::Work;
-use super::operands::{Decoder, Refusal, Result};
+use super::floating::per_element;
+use super::operands::{Decoder, Pointer, Refusal, Result};
 use crate::clock::Lanes;
 use crate::fault::{Actor, Outcome};
 use crate::reduction::combine_in;
-use crate::registers::{Row, extend, lanes};
+use crate::registers::{Row, Slot, extend, lanes};
 use crate::spaces::{MemoryAccess, Spaces};
 use crate::warp::Copy;
 use minxla_ptx::Modifier::{self, *};
-use minxla_ptx::{Opcode, Operand, Space, Type};
+use minxla_ptx::{Class, Opcode, Operand, Space, Type};
 use minxla_toolchain::Code;
 
-/// Takes the modifiers about caches and ordering. The simulator has no cache, and reorders nothing.
+/// Takes the modifiers about caches and scopes. The simulator has no cache, and reorders nothing.
 fn take_hints(d: &mut Decoder) {
-    let hints = [Nc, Volatile, Ca, Cg, Cs, Relaxed, Acquire, Release, AcqRel, Cta, Gpu, Sys];
-    while d.take_any(&hints).is_some() {}
+    #[rustfmt::skip]
+    const HINTS: &[Modifier] = &[
+        Nc, Ca, Cg, Cs, Lu, Cv, Wb, Wt, Weak, Cta, Cluster, Gpu, Sys, L1, L2, Prefetch64, Prefetch128,
+        Prefetch256, L1EvictNormal, L1EvictUnchanged, L1EvictFirst, L1EvictLast, L1NoAllocate,
+        L2EvictNormal, L2EvictFirst, L2EvictLast,
+    ];
+    while d.take_any(HINTS).is_some() {}
+}
+
+/// Whether the access is [strong](Spaces::strongly).
+fn take_ordering(d: &mut Decoder) -> bool {
+    d.take_any(&[Volatile, Relaxed, Acquire, Release, AcqRel]).is_some()
 }
 
 /// The type and number of the elements that `ld` or `st` moves, and the place less its address.
 fn shape(d: &mut Decoder) -> Result<(Type, usize, MemoryAccess)> {
     take_hints(d);
     let [ty] = d.types()?;
-    let count = d.choose(&[(V2, 2), (V4, 4)]).unwrap_or(1);
-    let place = MemoryAccess { space: d.space(), address: 0, bytes: ty.bytes() * count };
-    if place.bytes > 16 || ty == Type::Pred {
+    let count = d.choose(&[(V2, 2), (V4, 4), (V8, 8)]).unwrap_or(1);
+    let place = MemoryAccess { space: d.space_of_address(), address: 0, bytes: ty.bytes() * count };
+    if place.bytes > 2 * MAX_PIECE_BYTES || ty == Type::Pred {
         return Err(Refusal::Unknown);
     }
     Ok((ty, count as usize, place))
+}
+
+/// A longer access is made in two pieces.
+const MAX_PIECE_BYTES: u32 = 16;
+
+/// The whole of an access to `place`, given what does each piece of it with its share of the `slots`.
+fn in_pieces(
+    place: MemoryAccess,
+    pointer: Pointer,
+    slots: &[Slot],
+    piece: impl Fn(MemoryAccess, Pointer, Vec<Slot>) -> Work,
+) -> Work {
+    if place.bytes <= MAX_PIECE_BYTES {
+        return piece(place, pointer, slots.to_vec());
+    }
+    let half = MemoryAccess { bytes: MAX_PIECE_BYTES, ..place };
+    let (low, high) = slots.split_at(slots.len() / 2);
+    let first = piece(half, pointer, low.to_vec());
+    let second = piece(half, pointer.plus(MAX_PIECE_BYTES), high.to_vec());
+    Box::new(move |warp, spaces, mask| {
+        first(warp, spaces, mask)?;
+        second(warp, spaces, mask)
+    })
+}
+
+/// `work` as a strong access. After one that `reads` global memory, a cluster may be ordered after another.
+fn strong(work: Work, place: MemoryAccess, reads: bool) -> Work {
+    Box::new(move |warp, spaces, mask| {
+        spaces.strongly(|spaces| work(warp, spaces, mask))?;
+        spaces.global.visitor.has_acquired |=
+            reads && matches!(place.space, None | Some(Space::Global));
+        Ok(())
+    })
+}
+
+pub(super) fn prefetch(d: &mut Decoder) -> Result<Work> {
+    take_hints(d);
+    d.space();
+    let [address] = d.operands()?;
+    d.pointer(address)?;
+    Ok(Box::new(|_, _, _| Ok(())))
 }
 
 pub(super) fn load(d: &mut Decoder) -> Result<Work> {
     let (ty, count, place) = shape(d)?;
     let [to, from] = d.operands()?;
     let (to, from, line) = (d.destinations(to, count, ty)?, d.pointer(from)?, d.line);
+    // The first piece would overwrite the address of the second.
+    if place.bytes > MAX_PIECE_BYTES && to[..count / 2].iter().any(|&slot| from.is_based_on(slot)) {
+        return Err(Refusal::Unknown);
+    }
+    let work = in_pieces(place, from, &to, |place, from, to| load_piece(ty, place, from, to, line));
+    Ok(if take_ordering(d) { strong(work, place, true) } else { work })
+}
+
+fn load_piece(ty: Type, place: MemoryAccess, from: Pointer, to: Vec<Slot>, line: u32) -> Work {
     let width = ty.bits() as usize;
-    Ok(Box::new(move |warp, spaces, mask| {
+    Box::new(move |warp, spaces, mask| {
         let addresses = from.addresses(&warp.registers);
         spaces.count(place, &addresses, mask);
         // A constant space gives the loads of a matrix product a loop that knows no other.
@@ -58,7 +119,7 @@ pub(super) fn load(d: &mut Decoder) -> Result<Work> {
             }
         }
         Ok(())
-    }))
+    })
 }
 
 /// The four words that each of `readers` loads, from its own address, by an access like `place`.
@@ -86,7 +147,13 @@ pub(super) fn store(d: &mut Decoder) -> Result<Work> {
     let [to, from] = d.operands()?;
     let bits = if ty.is_signed() { ty.untyped() } else { ty };
     let (to, from, line) = (d.pointer(to)?, d.sources(from, count, bits)?, d.line);
-    Ok(Box::new(move |warp, spaces, mask| {
+    let work =
+        in_pieces(place, to, &from, |place, to, from| store_piece(ty, place, to, from, line));
+    Ok(if take_ordering(d) { strong(work, place, false) } else { work })
+}
+
+fn store_piece(ty: Type, place: MemoryAccess, to: Pointer, from: Vec<Slot>, line: u32) -> Work {
+    Box::new(move |warp, spaces, mask| {
         let addresses = to.addresses(&warp.registers);
         spaces.count(place, &addresses, mask);
         lanes(mask).try_for_each(|lane| {
@@ -98,14 +165,15 @@ pub(super) fn store(d: &mut Decoder) -> Result<Work> {
                 value,
             )
         })
-    }))
+    })
 }
 
 pub(super) fn atomic(d: &mut Decoder) -> Result<Work> {
+    take_ordering(d);
     let (ty, 1, place) = shape(d)? else { return Err(Refusal::Unknown) };
     let operation = match ty {
         Type::F32 | Type::F64 => d.need(&[Add])?,
-        _ if ty.is_float() => return Err(Refusal::Unknown),
+        _ if ty.is_float() => d.need(&[Noftz]).and_then(|_| d.need(&[Add]))?,
         _ => d.need(&[Add, Min, Max, And, Or, Xor, Inc, Dec, Cas, Exch])?,
     };
     let (to, at, b, c) = match (d.instruction.opcode, operation) {
@@ -115,6 +183,7 @@ pub(super) fn atomic(d: &mut Decoder) -> Result<Work> {
     };
     let (to, at, line) = (d.destination(to, ty)?, d.pointer(at)?, d.line);
     let args = [d.source(b, ty)?, d.source(c, ty)?];
+    let has_result = d.instruction.opcode == Opcode::Atom;
     Ok(Box::new(move |warp, spaces, mask| {
         let addresses = at.addresses(&warp.registers);
         spaces.count(place, &addresses, mask);
@@ -124,9 +193,12 @@ pub(super) fn atomic(d: &mut Decoder) -> Result<Work> {
                 (warp.actor(lane, line), MemoryAccess { address: addresses[lane], ..place });
             let [b, c] = args.map(|slot| warp.registers.get(slot, lane));
             let (space, _) = place.resolve(by)?;
-            let change =
-                |old: u128| combine_in(space, operation, ty, [extend(ty, old as u64), b, c]).into();
+            let change = |old: u128| {
+                let combine = |args| combine_in(space, operation, ty, args);
+                per_element(ty, [extend(ty, old as u64), b, c], combine).into()
+            };
             warp.registers.set(to, lane, spaces.atomic(by, place, change)? as u64);
+            spaces.global.visitor.has_acquired |= has_result && space == Space::Global;
         }
         Ok(())
     }))
@@ -147,6 +219,7 @@ pub(super) fn copy(d: &mut Decoder) -> Result<Work> {
 }
 
 fn start(d: &mut Decoder, cache: Modifier) -> Result<Work> {
+    d.take_any(&[Prefetch64, Prefetch128, Prefetch256]);
     if (d.space(), d.space()) != (Some(Space::Shared), Some(Space::Global)) {
         return Err(Refusal::Unknown);
     }
@@ -159,6 +232,9 @@ fn start(d: &mut Decoder, cache: Modifier) -> Result<Work> {
         _ => return Err(Refusal::Malformed(format!("cannot copy {size} bytes"))),
     };
     let (to, from, line) = (d.pointer(to)?, d.pointer(from)?, d.line);
+    if matches!(taken, Operand::Reg(reg) if reg.class == Class::Pred) {
+        return Err(Refusal::Unknown);
+    }
     let taken = d.source(taken, Type::U32)?;
     Ok(Box::new(move |warp, spaces, mask| {
         let (to, from) = (to.addresses(&warp.registers), from.addresses(&warp.registers));

@@ -3,7 +3,7 @@
 use super::operands::{Decoder, Refusal, Result};
 use super::{Action, Work};
 use crate::reduction::combine;
-use crate::registers::{groups, lanes};
+use crate::registers::{Compute, Slot, groups, lanes};
 use minxla_ptx::Modifier::*;
 use minxla_ptx::{Opcode, Operand, Type};
 use minxla_toolchain::Code;
@@ -14,13 +14,7 @@ pub(super) fn shuffle(d: &mut Decoder) -> Result<Action> {
     let ([Type::B32], [to, value, which, bounds, members]) = (d.types()?, d.operands()?) else {
         return Err(Refusal::Unknown);
     };
-    let (to, found) = match *to {
-        Operand::Pair(value, found) => {
-            (value.map_or(Operand::Sink, Operand::Reg), Operand::Reg(found))
-        }
-        _ => (to.clone(), Operand::Sink),
-    };
-    let (to, found) = (d.destination(&to, Type::B32)?, d.destination(&found, Type::Pred)?);
+    let (to, found) = destinations(d, to)?;
     let mut word = |operand| d.source(operand, Type::B32);
     let sources = [word(value)?, word(which)?, word(bounds)?, word(members)?];
     let work: Work = Box::new(move |warp, _, active| {
@@ -51,14 +45,20 @@ pub(super) fn shuffle(d: &mut Decoder) -> Result<Action> {
 
 /// `vote` and `redux`.
 pub(super) fn reduce(d: &mut Decoder) -> Result<Action> {
-    d.need(&[Sync])?;
+    // A vote of before sm_70 is among whichever lanes are there.
+    let has_members = d.take(Sync);
     let [ty] = d.types()?;
     let (operation, from) = match d.instruction.opcode {
         Opcode::Vote => (d.need(&[All, Any, Uni, Ballot])?, Type::Pred),
         _ if ty.is_float() => return Err(Refusal::Unknown),
         _ => (d.need(&[Add, Min, Max, And, Or, Xor])?, ty),
     };
-    let (to, sources) = d.signature(ty, [from, Type::B32])?;
+    let (to, sources) = if has_members {
+        d.signature(ty, [from, Type::B32])?
+    } else {
+        let (to, [value]) = d.signature(ty, [from])?;
+        (to, [value, d.source(&Operand::Int(-1), Type::B32)?])
+    };
     let work: Work = Box::new(move |warp, _, active| {
         let [values, members] = sources.map(|slot| warp.registers.read(slot));
         for lane in lanes(active) {
@@ -78,7 +78,48 @@ pub(super) fn reduce(d: &mut Decoder) -> Result<Action> {
         }
         Ok(())
     });
+    Ok(if has_members { Action::Collective(Some(sources[1]), work) } else { Action::Access(work) })
+}
+
+pub(super) fn active_mask(d: &mut Decoder) -> Result<Compute> {
+    let (to, []) = d.signature(Type::B32, [])?;
+    Ok(Box::new(move |registers, mask| registers.write(to, mask, &[mask.into(); 32])))
+}
+
+/// `match.any` gives the lanes that have a lane's own value. `match.all` gives them only if that is all.
+pub(super) fn matching(d: &mut Decoder) -> Result<Action> {
+    d.need(&[Sync])?;
+    let needs_all = d.need(&[Any, All])? == All;
+    let ([ty], [to, value, members]) = (d.types()?, d.operands()?);
+    let (to, all_match) = destinations(d, to)?;
+    let sources = [d.source(value, ty)?, d.source(members, Type::B32)?];
+    let work: Work = Box::new(move |warp, _, active| {
+        let [values, members] = sources.map(|slot| warp.registers.read(slot));
+        for lane in lanes(active) {
+            let group = members[lane] as u32 & active;
+            let equal: u32 =
+                lanes(group).filter(|&it| values[it] == values[lane]).map(|it| 1 << it).sum();
+            warp.registers.set(
+                to,
+                lane,
+                if needs_all && equal != group { 0 } else { equal.into() },
+            );
+            warp.registers.set(all_match, lane, (equal == group).into());
+        }
+        Ok(())
+    });
     Ok(Action::Collective(Some(sources[1]), work))
+}
+
+/// A word, and the predicate that may be written beside it.
+fn destinations(d: &mut Decoder, operand: &Operand) -> Result<(Slot, Slot)> {
+    let (word, predicate) = match *operand {
+        Operand::Pair(word, predicate) => {
+            (word.map_or(Operand::Sink, Operand::Reg), Operand::Reg(predicate))
+        }
+        _ => (operand.clone(), Operand::Sink),
+    };
+    Ok((d.destination(&word, Type::B32)?, d.destination(&predicate, Type::Pred)?))
 }
 
 /// `elect.sync`. The lowest lane wins, so the same members always elect the same one.

@@ -5,13 +5,20 @@ use super::integer::{rank, value};
 use super::operands::{Decoder, Refusal, Result};
 use crate::float::Format;
 use crate::registers::{Compute, vectorised};
-use crate::spaces::window;
-use minxla_ptx::{Modifier, Opcode, Operand, Type};
+use crate::spaces::{MemoryAccess, window};
+use minxla_ptx::{Modifier, Opcode, Operand, Space, Type};
 use rustc_apfloat::Round;
 
 pub(super) fn mov(d: &mut Decoder) -> Result<Compute> {
     let [ty] = d.types()?;
     let [to, from] = d.operands()?;
+    if let Some(count) = d.choose(&[(Modifier::V2, 2), (Modifier::V4, 4)]) {
+        let (to, from) = (d.destinations(to, count, ty)?, d.sources(from, count, ty)?);
+        return Ok(Box::new(move |registers, mask| {
+            let values = Vec::from_iter(from.iter().map(|&slot| registers.read(slot)));
+            to.iter().zip(&values).for_each(|(&slot, values)| registers.write(slot, mask, values));
+        }));
+    }
     let ((Operand::Vector(parts), _) | (_, Operand::Vector(parts))) = (to, from) else {
         return d.map(ty, [ty], |[a]| a);
     };
@@ -45,6 +52,26 @@ pub(super) fn mov(d: &mut Decoder) -> Result<Compute> {
 pub(super) fn selp(d: &mut Decoder) -> Result<Compute> {
     let [ty] = d.types()?;
     d.map(ty, [ty, ty, Type::Pred], |[a, b, condition]| if condition == 1 { a } else { b })
+}
+
+/// A choice by the sign of a number.
+pub(super) fn slct(d: &mut Decoder) -> Result<Compute> {
+    let [ty, by] = d.types()?;
+    let (format, flushes) = (Format::of(by), d.take(Modifier::Ftz));
+    d.map(ty, [ty, ty, by], move |[a, b, c]| {
+        let is_first = match format {
+            Some(format) => format.value(if flushes { format.flush(c) } else { c }) >= 0.0,
+            None => c as i64 >= 0,
+        };
+        if is_first { a } else { b }
+    })
+}
+
+pub(super) fn isspacep(d: &mut Decoder) -> Result<Compute> {
+    let wanted = d.space().filter(|&it| it != Space::Const).ok_or(Refusal::Unknown)?;
+    d.map(Type::Pred, [Type::U64], move |[address]| {
+        (MemoryAccess { space: None, address, bytes: 1 }.locate().0 == wanted).into()
+    })
 }
 
 pub(super) fn cvta(d: &mut Decoder) -> Result<Compute> {
@@ -168,8 +195,13 @@ pub(super) fn cvt(d: &mut Decoder) -> Result<Compute> {
     let narrows = format.sign() < source.sign();
     let mode =
         if narrows { d.rounding().ok_or(Refusal::Unknown)? } else { Round::NearestTiesToEven };
+    let (has_relu, stays_finite) = (d.take(Modifier::Relu), d.take(Modifier::Satfinite));
     let convert = move |bits| {
-        let bits = flush(format, format.round(read(bits), mode));
+        let value = read(bits);
+        let value = if has_relu && value <= 0.0 { 0.0 } else { value };
+        let bits = flush(format, format.round(value, mode));
+        // The largest finite value has the code before infinity's.
+        let bits = bits - u64::from(stays_finite && format.value(bits).is_infinite());
         if saturate { format.saturate(bits) } else { bits }
     };
     match to {

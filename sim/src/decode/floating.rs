@@ -97,6 +97,24 @@ impl Form {
     }
 }
 
+/// `testp`
+pub(super) fn classify(d: &mut Decoder) -> Result<Compute> {
+    type Test = fn(f64, bool) -> bool;
+    let [ty] = d.types()?;
+    let format = Format::of(ty).ok_or(Refusal::Unknown)?;
+    let tests: [(Modifier, Test); 6] = [
+        (Modifier::Finite, |x, _| x.is_finite()),
+        (Modifier::Infinite, |x, _| x.is_infinite()),
+        (Modifier::Number, |x, _| !x.is_nan()),
+        (Modifier::Notanumber, |x, _| x.is_nan()),
+        // Zero counts as normal.
+        (Modifier::Normal, |x, is_subnormal| x.is_finite() && !is_subnormal),
+        (Modifier::Subnormal, |_, is_subnormal| is_subnormal),
+    ];
+    let test = d.choose(&tests).ok_or(Refusal::Unknown)?;
+    d.map(Type::Pred, [ty], move |[a]| test(format.value(a), format.flush(a) != a).into())
+}
+
 pub(super) fn arithmetic(d: &mut Decoder) -> Result<Compute> {
     use Opcode::*;
     let [ty] = d.types()?;

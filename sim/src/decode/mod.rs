@@ -7,6 +7,7 @@ mod access;
 mod approximate;
 mod barrier;
 mod bulk;
+mod carry;
 mod collective;
 mod convert;
 mod floating;
@@ -14,6 +15,7 @@ mod integer;
 mod matrix;
 mod mbarrier;
 mod operands;
+mod packed;
 mod warpgroup;
 
 use crate::fault::Outcome;
@@ -24,6 +26,7 @@ use crate::wgmma::Multiply;
 use minxla_ptx::{Arch, Feature, Instruction, Kernel, Label, Modifier, Opcode, Operand};
 use minxla_ptx::{Special, Statement, Type};
 use minxla_toolchain::{Code, Diagnostic, Result};
+pub(crate) use operands::Symbols;
 use operands::{Decoder, Layout, Refusal};
 use std::collections::{HashMap, HashSet};
 
@@ -116,9 +119,8 @@ pub(crate) struct Vote {
     pub result: fn(u32, u32) -> u32,
 }
 
-/// Decodes a kernel of a module for `arch`. `symbols` gives the address of each variable within its
-/// space.
-pub(crate) fn decode(kernel: &Kernel, arch: Arch, symbols: &HashMap<&str, u64>) -> Result<Decoded> {
+/// Decodes a kernel of a module for `arch`.
+pub(crate) fn decode(kernel: &Kernel, arch: Arch, symbols: &Symbols) -> Result<Decoded> {
     let (mut instructions, mut labels) = (Vec::new(), HashMap::new());
     for statement in &kernel.body {
         match statement {
@@ -199,10 +201,27 @@ fn step(
     if feature >= Feature::Hopper && !arch.has(feature) {
         return Err(Refusal::Malformed(format!("needs `.target {}`", feature.arch())));
     }
-    let has_fp8 = d.instruction.types.iter().any(|ty| matches!(ty, Type::E4m3 | Type::E5m2));
+    let has_type = |types: [Type; 2]| d.instruction.types.iter().any(|ty| types.contains(ty));
+    let has_fp8 = has_type([Type::E4m3, Type::E5m2]);
+    let has_fp8_pair = has_type([Type::E4m3x2, Type::E5m2x2]);
+    let has = |modifier| d.instruction.modifiers.contains(&modifier);
     let action = match d.instruction.opcode {
         Wgmma => Action::Meet(Rendezvous::Warpgroup(warpgroup::wgmma(d)?)),
-        _ if has_fp8 => return Err(Refusal::Unknown),
+        Cvt if has_fp8_pair => Action::Compute(packed::convert_fp8(d)?),
+        _ if has_fp8 || has_fp8_pair => return Err(Refusal::Unknown),
+        Cvt if has(Modifier::Pack) => Action::Compute(packed::pack(d)?),
+        Dp4a | Dp2a => Action::Compute(packed::dot(d)?),
+        Add | Sub | Mad if has(Modifier::Cc) => Action::Compute(carry::arithmetic(d)?),
+        Addc | Subc | Madc => Action::Compute(carry::arithmetic(d)?),
+        Mul24 | Mad24 | Sad => Action::Compute(integer::arithmetic(d)?),
+        Slct => Action::Compute(convert::slct(d)?),
+        Testp => Action::Compute(floating::classify(d)?),
+        Isspacep => Action::Compute(convert::isspacep(d)?),
+        Activemask => Action::Compute(collective::active_mask(d)?),
+        Match => collective::matching(d)?,
+        // There is no time here.
+        Nanosleep => d.operands().map(|[_]| Action::Compute(Box::new(|_, _| {})))?,
+        Prefetch if !has(Modifier::Tensormap) => Action::Access(access::prefetch(d)?),
         Mov => Action::Compute(convert::mov(d)?),
         Cvt => Action::Compute(convert::cvt(d)?),
         Cvta => Action::Compute(convert::cvta(d)?),
@@ -214,8 +233,8 @@ fn step(
         Add | Sub | Mul | Mad | Div | Rem | Abs | Neg | Min | Max | Fma | Copysign | Rcp | Sqrt
         | Rsqrt | Sin | Cos | Lg2 | Ex2 | Tanh => Action::Compute(floating::arithmetic(d)?),
         And | Or | Xor | Not | Lop3 | Shl | Shr | Shf | Popc | Clz | Brev | Bfind | Bfe | Bfi
-        | Prmt => Action::Compute(integer::bits(d)?),
-        Ld => Action::Access(access::load(d)?),
+        | Prmt | Cnot | Bmsk | Szext | Fns => Action::Compute(integer::bits(d)?),
+        Ld | Ldu => Action::Access(access::load(d)?),
         St => Action::Access(access::store(d)?),
         Atom | Red => Action::Access(access::atomic(d)?),
         Cp if d.instruction.modifiers.contains(&Modifier::Bulk) => Action::Access(bulk::bulk(d)?),
@@ -241,7 +260,10 @@ fn step(
             };
             Action::Branch(*target.ok_or(Refusal::Malformed("goes to no label".into()))?)
         }
-        Ret | Exit => d.operands().map(|[]| Action::Exit)?,
+        Ret | Exit => {
+            d.take(Modifier::Uni);
+            d.operands().map(|[]| Action::Exit)?
+        }
         Trap => d.operands().map(|[]| Action::Trap)?,
     };
     let guard = d.instruction.guard.map(|(reg, wanted)| {

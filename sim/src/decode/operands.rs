@@ -19,18 +19,23 @@ enum Content {
     Constant(u64),
     Special(Special),
     Sink,
+    /// The flag that `add.cc` sets.
+    Carry,
 }
+
+/// The space of each variable, and its address within that.
+pub(crate) type Symbols<'a> = HashMap<&'a str, (Space, u64)>;
 
 /// The rows of a kernel's register file, made as they are first used.
 pub(super) struct Layout<'a> {
-    symbols: &'a HashMap<&'a str, u64>,
+    symbols: &'a Symbols<'a>,
     places: HashMap<Content, usize>,
     pub rows: Vec<Row>,
     pub specials: Vec<(Special, usize)>,
 }
 
 impl<'a> Layout<'a> {
-    pub fn new(symbols: &'a HashMap<&'a str, u64>) -> Self {
+    pub fn new(symbols: &'a Symbols<'a>) -> Self {
         Self { symbols, places: HashMap::new(), rows: Vec::new(), specials: Vec::new() }
     }
 
@@ -40,7 +45,7 @@ impl<'a> Layout<'a> {
             let words: &[u32] = match *content {
                 Content::Constant(bits) => &[bits as u32, (bits >> 32) as u32],
                 Content::Register(Reg { class: Class::B64, .. }) | Content::Sink => &[POISON; 2],
-                Content::Register(_) => &[POISON],
+                Content::Register(_) | Content::Carry => &[POISON],
                 Content::Special(special) => {
                     self.specials.push((special, row));
                     &[POISON]
@@ -60,6 +65,14 @@ pub(super) struct Pointer {
 }
 
 impl Pointer {
+    pub fn plus(self, bytes: u32) -> Self {
+        Self { offset: self.offset.wrapping_add(bytes.into()), ..self }
+    }
+
+    pub fn is_based_on(self, register: Slot) -> bool {
+        self.base.row == register.row
+    }
+
     /// The address in each lane. One with a 32-bit base wraps at that width.
     #[inline(always)]
     pub fn addresses(self, registers: &Registers) -> [u64; 32] {
@@ -140,9 +153,32 @@ impl<'a, 'b> Decoder<'a, 'b> {
 
     pub fn operands<const N: usize>(&self) -> Result<&'a [Operand; N]> {
         let operands = &self.instruction.operands[..];
-        operands
-            .try_into()
-            .or_else(|_| malformed(format!("takes {N} operands, not {}", operands.len())))
+        operands.try_into().or_else(|_| self.miscounted(N))
+    }
+
+    /// Many instructions have forms with a further operand, which are not implemented.
+    fn miscounted<T>(&self, wanted: usize) -> Result<T> {
+        match self.instruction.operands.len() {
+            given if given > wanted => Err(Refusal::Unknown),
+            given => malformed(format!("takes {wanted} operands, not {given}")),
+        }
+    }
+
+    pub fn carry(&mut self) -> Slot {
+        self.slot(Content::Carry, false, Type::Pred)
+    }
+
+    /// The space that it names, or else that of the variable which its address names.
+    pub fn space_of_address(&mut self) -> Option<Space> {
+        self.space().or_else(|| {
+            self.instruction.operands.iter().find_map(|operand| match operand {
+                Operand::Address(base, _) => match &**base {
+                    Operand::Symbol(name) => Some(self.layout.symbols.get(name.as_str())?.0),
+                    _ => None,
+                },
+                _ => None,
+            })
+        })
     }
 
     /// The one operand of a `wait_group`: how many groups it leaves running.
@@ -161,7 +197,7 @@ impl<'a, 'b> Decoder<'a, 'b> {
     ) -> Result<(Slot, [Slot; N])> {
         let operands = &self.instruction.operands;
         if operands.len() != N + 1 {
-            return malformed(format!("takes {} operands, not {}", N + 1, operands.len()));
+            return self.miscounted(N + 1);
         }
         let to = self.destination(&operands[0], to)?;
         let mut sources = [to; N];
@@ -175,6 +211,7 @@ impl<'a, 'b> Decoder<'a, 'b> {
         match operand {
             Operand::Reg(_) => self.source(operand, ty),
             Operand::Sink => Ok(self.slot(Content::Sink, true, ty)),
+            Operand::Pair(..) | Operand::Vector(_) => Err(Refusal::Unknown),
             _ => malformed("has a destination that is no register".into()),
         }
     }
@@ -183,8 +220,10 @@ impl<'a, 'b> Decoder<'a, 'b> {
         let content = match operand {
             &(Operand::Reg(reg) | Operand::Not(reg)) => {
                 // Only these may use the low part of a wider register.
-                let lenient =
-                    matches!(self.instruction.opcode, Opcode::Ld | Opcode::St | Opcode::Cvt);
+                let lenient = matches!(
+                    self.instruction.opcode,
+                    Opcode::Ld | Opcode::Ldu | Opcode::St | Opcode::Cvt
+                );
                 let (bits, negated) = (reg.class.ty().bits(), matches!(operand, Operand::Not(_)));
                 let fits = bits == ty.bits() || lenient && bits > ty.bits() && ty != Type::Pred;
                 if !fits || negated && ty != Type::Pred {
@@ -197,16 +236,23 @@ impl<'a, 'b> Decoder<'a, 'b> {
             &Operand::Special(special) => {
                 return Ok(self.slot(Content::Special(special), false, ty));
             }
-            Operand::Symbol(name) => match self.layout.symbols.get(name.as_str()) {
-                Some(&address) => Content::Constant(address),
-                None => return malformed(format!("uses `{name}`, which is not declared")),
+            Operand::Symbol(name) => Content::Constant(self.address_of(name)?),
+            Operand::Sum(base, offset) => match &**base {
+                Operand::Symbol(name) => {
+                    Content::Constant(self.address_of(name)?.wrapping_add_signed(*offset))
+                }
+                _ => return Err(Refusal::Unknown),
             },
-            constant => match constant.bits(ty) {
-                Some(bits) => Content::Constant(bits),
-                None => return malformed(format!("has `{constant}` where it needs a .{ty}")),
-            },
+            constant => Content::Constant(constant.bits(ty).ok_or(Refusal::Unknown)?),
         };
         Ok(self.slot(content, ty.bits() == 64, ty))
+    }
+
+    fn address_of(&self, name: &str) -> Result<u64> {
+        match self.layout.symbols.get(name) {
+            Some(&(_, address)) => Ok(address),
+            None => malformed(format!("uses `{name}`, which is not declared")),
+        }
     }
 
     /// The `count` elements of a vector. A single one need not be in braces.

@@ -15,6 +15,7 @@ use std::os::unix::fs::MetadataExt;
 pub fn why_not_started(host: Host, library: &Library, status: u32) -> Option<Diagnostic> {
     let say = |code, message, fix| Some(Diagnostic::new(code, message).with_fix(fix));
     let cause = match status {
+        2 => Some(no_room(host)),
         3 if host::is_forked() => Some(forked()),
         34 => return Some(super::stub(&library.location).with_severity(Severity::Error)),
         46 => say(
@@ -129,7 +130,61 @@ fn mismatch(host: Host, library: &Library) -> Diagnostic {
     Diagnostic::new(Code::DriverMismatch, message).with_evidence(known).with_fix(fix)
 }
 
+/// Nothing has been allocated yet, so the program's own arrays are not the cause.
+fn no_room(host: Host) -> Diagnostic {
+    let fix = if host.wsl().is_some() {
+        "update NVIDIA's Windows driver and run `wsl --update` and `wsl --shutdown` in Windows; \
+         with several GPUs, name one in CUDA_VISIBLE_DEVICES"
+    } else {
+        "stop what `nvidia-smi` lists; lift any `ulimit -v`, since CUDA reserves much address space; \
+         under AddressSanitizer, `export ASAN_OPTIONS=protect_shadow_gap=0`"
+    };
+    Diagnostic::new(Code::OutOfMemory, "the driver ran out of memory as it started").with_fix(fix)
+}
+
+/// Why NVIDIA's kernel module does not have the card, where loading it would not help.
+fn not_bound(host: Host) -> Option<(String, String)> {
+    let holder = host.foreign_holder();
+    let held = holder.as_ref().map(|(card, driver)| format!("{driver} holds the GPU at {card}"));
+    let unbuilt = host.kernel_without_module().filter(|_| host.kernel_module().is_none());
+    let is_passed_through = |driver: &str| driver.contains("vfio") || driver.contains("stub");
+    Some(match (holder, unbuilt) {
+        (Some((card, driver)), _) if is_passed_through(&driver) => (
+            format!("{}, to pass it to a virtual machine", held?),
+            format!(
+                "`sudo driverctl unset-override {card}`, or take its ID from {driver}'s options in \
+                 /etc/modprobe.d and the kernel's command line, and reboot"
+            ),
+        ),
+        (_, Some(release)) => (
+            format!(
+                "NVIDIA's module is not built for the running kernel, {release}{}",
+                held.map(|it| format!(", and {it}")).unwrap_or_default()
+            ),
+            "install that kernel's headers, rebuild it with `sudo dkms autoinstall` \
+             (on Fedora, `sudo akmods --force`), and reboot"
+                .into(),
+        ),
+        (Some((_, driver)), None) => (
+            held?,
+            format!(
+                "put `blacklist {driver}` in /etc/modprobe.d/blacklist-{driver}.conf, rebuild the initramfs \
+                 with `sudo update-initramfs -u` or `sudo dracut --force`, and reboot"
+            ),
+        ),
+        (None, None) => return None,
+    })
+}
+
 fn absent(host: Host, library: &Library) -> Diagnostic {
+    let error = Diagnostic::new(Code::NoDevice, "the driver finds no GPU");
+    let is_bare_metal = host.wsl().is_none() && host.container().is_none();
+    if is_bare_metal
+        && host.has_pci_gpu() != Some(false)
+        && let Some((evidence, fix)) = not_bound(host)
+    {
+        return error.with_evidence(evidence).with_fix(fix);
+    }
     let (evidence, fix) = match (host.wsl(), host.container()) {
         (Some(_), _) if library.release.is_some() => {
             ("this is WSL, where a Linux driver reaches no GPU", WINDOWS_DRIVER)
@@ -144,5 +199,5 @@ fn absent(host: Host, library: &Library) -> Diagnostic {
         ),
         _ => ("", "check that `nvidia-smi -L` lists a GPU"),
     };
-    Diagnostic::new(Code::NoDevice, "the driver finds no GPU").with_evidence(evidence).with_fix(fix)
+    error.with_evidence(evidence).with_fix(fix)
 }

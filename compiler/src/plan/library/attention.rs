@@ -153,7 +153,7 @@ impl<'a> Lowering<'a> {
         let mut all = Vec::new();
         for &(matrix, rows) in matrices {
             let (order, shape) = self.layout(rows, self.features(matrix));
-            if self.problem.fusion[matrix].ty.len() != shape.iter().product() {
+            if self.problem.fusion[matrix].ty.len() != shape.iter().product::<usize>() {
                 return Ok(None);
             }
             all.push(builder.add_strided(matrix, (&order, &shape), Heads::of)?);

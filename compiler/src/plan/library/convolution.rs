@@ -175,8 +175,10 @@ impl ConvEpilogue {
                 epilogue.bias = Some(addend.source);
                 continue;
             }
-            let shape =
-                addend.view.packed_shape().filter(|it| source.len() == it.iter().product())?;
+            let shape = addend
+                .view
+                .packed_shape()
+                .filter(|it| source.len() == it.iter().product::<usize>())?;
             if epilogue.residual.replace((addend.source, shape)).is_some() {
                 return None;
             }

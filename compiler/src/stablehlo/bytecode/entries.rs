@@ -2,12 +2,10 @@
 
 use super::cursor::Cursor;
 use super::tables::{Entry, Tables};
+use crate::Source;
+use crate::stablehlo::declared::Declared;
 use crate::stablehlo::locations::{Locations, Part};
-use crate::stablehlo::parse::token;
-use crate::stablehlo::tree::{
-    Attribute, Declared, Location, MAX_NESTING, Operation, Parsed, Record,
-};
-use crate::{DType, Source, Type};
+use crate::stablehlo::tree::{Attribute, Location, MAX_NESTING, Operation, Parsed, Record};
 
 /// VHLO's types that hold no other, by code, and those that minxla only needs to name.
 #[rustfmt::skip]
@@ -21,10 +19,27 @@ const VHLO_TYPES: [&str; 43] = [
 
 impl Tables<'_> {
     pub(super) fn declared(&self, entry: &Entry) -> Parsed<Declared> {
+        self.declared_within(entry, 0)
+    }
+
+    /// A type that is within `depth` tuples.
+    fn declared_within(&self, entry: &Entry, depth: usize) -> Parsed<Declared> {
         let mut cursor = entry.bytes;
         let name = type_name(entry, &mut cursor)?;
+        if depth > 0 {
+            self.spend(&cursor, size_of::<Declared>())?;
+        }
+        if depth > MAX_NESTING {
+            return cursor.fail(format!("types nest over {MAX_NESTING} deep"));
+        }
+        if matches!(&*name, "tuple" | "future") {
+            let mut members =
+                cursor.list(|it| self.declared_within(it.pick(&self.types)?, depth + 1))?;
+            let is_future = name == "future" && members.len() == 1;
+            return Ok(if is_future { members.remove(0) } else { Declared::Tuple(members) });
+        }
         if name != "tensor" {
-            return Ok(token(&name).ok_or(name));
+            return Ok(Declared::named(&name));
         }
         self.spend(&cursor, 8 * cursor.rest().len())?;
         let (sizes, element) = (cursor.list(Cursor::signed)?, cursor.pick(&self.types)?);
@@ -34,13 +49,7 @@ impl Tables<'_> {
             let part = within.pick(&self.types)?;
             element = format!("complex<{}>", type_name(part, &mut { part.bytes })?);
         }
-        let dtype = DType::from_mlir_name(&element);
-        let shape: Option<Vec<_>> = sizes.iter().map(|&it| it.try_into().ok()).collect();
-        let ty = dtype.zip(shape).map(|(dtype, shape)| Type::new(dtype, shape));
-        Ok(ty.filter(|it| it.check().is_ok()).ok_or_else(|| {
-            let size = |&it: &i64| if it < 0 { "?x".into() } else { format!("{it}x") };
-            format!("tensor<{}{element}>", String::from_iter(sizes.iter().map(size)))
-        }))
+        Ok(Declared::array(&element, sizes.into_iter().map(|it| it.try_into().ok()).collect()))
     }
 
     /// The attribute that the next number names, within `depth` others.
@@ -74,6 +83,7 @@ impl Tables<'_> {
                 choice(&mut cursor, &["NOTYPE", "FLOAT", "TOTALORDER", "SIGNED", "UNSIGNED"])?
             }
             ("vhlo", 7) => choice(&mut cursor, &["FFT", "IFFT", "RFFT", "IRFFT"])?,
+            ("vhlo", 8) => self.float(&mut cursor)?,
             ("builtin", 8) | ("vhlo", 9) => Attribute::Word(self.integer(&mut cursor)?.to_string()),
             ("vhlo", 11) => choice(&mut cursor, &["DEFAULT", "HIGH", "HIGHEST"])?,
             ("vhlo", 12) => choice(&mut cursor, &["DEFAULT", "THREE_FRY", "PHILOX"])?,
@@ -107,6 +117,16 @@ impl Tables<'_> {
             "i16" => (cursor.signed()? as i16).into(),
             "i32" => (cursor.signed()? as i32).into(),
             _ => cursor.signed()?,
+        })
+    }
+
+    /// Its bits are a signed number.
+    fn float(&self, cursor: &mut Cursor) -> Parsed<Attribute> {
+        let entry = cursor.pick(&self.types)?;
+        Ok(match &*type_name(entry, &mut { entry.bytes })? {
+            "f32" => Attribute::Word(f32::from_bits(cursor.signed()? as u32).to_string()),
+            "f64" => Attribute::Word(f64::from_bits(cursor.signed()? as u64).to_string()),
+            _ => Attribute::Opaque,
         })
     }
 

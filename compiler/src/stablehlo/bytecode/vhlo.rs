@@ -5,6 +5,7 @@
 
 use super::cursor::Cursor;
 use super::tables::Tables;
+use crate::stablehlo::declared::Declared;
 use crate::stablehlo::operations::rule;
 use crate::stablehlo::tree::{Attribute, Operation, Parsed};
 use crate::{DType, Scalar, Type};
@@ -21,10 +22,13 @@ fn properties(name: &str) -> Option<&'static str> {
         "all_reduce_v1" | "all_reduce_v2" | "collective_broadcast_v1" | "reduce_scatter_v1" =>
             "channel_id replica_groups",
         "all_to_all_v1" | "all_to_all_v2" => "channel_id concat_dimension replica_groups",
-        "broadcast_in_dim_v1" => "broadcast_dimensions",
+        "batch_norm_grad_v1" | "batch_norm_inference_v1" | "batch_norm_training_v1" =>
+            "epsilon feature_index",
+        "broadcast_v1" => "broadcast_sizes",
+        "broadcast_in_dim_v1" | "dynamic_broadcast_in_dim_v1" => "broadcast_dimensions",
         "call_v1" => "callee",
         "cholesky_v1" => "lower",
-        "collective_broadcast_v2" => "channel_id has_dynamic_root replica_groups",
+        "collective_broadcast_v2" | "collective_reduce_v1" => "channel_id has_dynamic_root replica_groups",
         "collective_permute_v1" => "channel_id source_target_pairs",
         "compare_v1" => "compare_type comparison_direction",
         "composite_v1" | "composite_v2" => "composite_attributes decomposition name version",
@@ -35,24 +39,37 @@ fn properties(name: &str) -> Option<&'static str> {
             kernel_output_feature_dimension kernel_spatial_dimensions lhs_dilation \
             output_batch_dimension output_feature_dimension output_spatial_dimensions padding \
             precision_config rhs_dilation window_reversal window_strides",
+        "cross-replica-sum_v1" => "replica_groups",
         "custom_call_v1" | "custom_call_v2" => "api_version backend_config call_target_name \
             called_computations has_side_effect",
+        "dot_v1" => "precision_config",
         "dot_general_v1" => "lhs_batching_dimensions lhs_contracting_dimensions precision_config \
             rhs_batching_dimensions rhs_contracting_dimensions",
         "dot_general_v2" => "accumulation_type allow_imprecise_accumulation \
             lhs_batching_dimensions lhs_component_count lhs_contracting_dimensions \
             lhs_precision_type num_primitive_operations precision_config rhs_batching_dimensions \
             rhs_component_count rhs_contracting_dimensions rhs_precision_type",
+        "dynamic_conv_v2" => "batch_group_count feature_group_count input_batch_dimension \
+            input_feature_dimension input_spatial_dimensions kernel_input_feature_dimension \
+            kernel_output_feature_dimension kernel_spatial_dimensions lhs_dilation \
+            output_batch_dimension output_feature_dimension output_spatial_dimensions \
+            precision_config rhs_dilation window_reversal window_strides",
+        "dynamic_gather_v1" => "collapsed_slice_dims index_vector_dim indices_are_sorted \
+            offset_dims start_index_map",
+        "dynamic_gather_v2" => "collapsed_slice_dims index_vector_dim indices_are_sorted \
+            offset_dims operand_batching_dims start_index_map start_indices_batching_dims",
         "dynamic_slice_v1" => "slice_sizes",
+        "einsum_v1" | "unary_einsum_v1" => "einsum_config",
         "fft_v1" => "fft_length fft_type",
         "func_v1" => "arg_attrs function_type res_attrs sym_name sym_visibility",
         "gather_v1" => "collapsed_slice_dims index_vector_dim indices_are_sorted offset_dims \
             slice_sizes start_index_map",
         "gather_v2" => "collapsed_slice_dims index_vector_dim indices_are_sorted offset_dims \
             operand_batching_dims slice_sizes start_index_map start_indices_batching_dims",
-        "iota_v1" => "iota_dimension",
+        "get_tuple_element_v1" => "index",
+        "iota_v1" | "dynamic_iota_v1" => "iota_dimension",
         "pad_v1" => "edge_padding_high edge_padding_low interior_padding",
-        "reduce_v1" | "reverse_v1" => "dimensions",
+        "map_v1" | "reduce_v1" | "reverse_v1" => "dimensions",
         "reduce_precision_v1" => "exponent_bits mantissa_bits",
         "reduce_window_v1" => "base_dilations padding window_dilations window_dimensions \
             window_strides",
@@ -66,6 +83,7 @@ fn properties(name: &str) -> Option<&'static str> {
         "select_and_scatter_v1" => "padding window_dimensions window_strides",
         "slice_v1" => "limit_indices start_indices strides",
         "sort_v1" => "dimension is_stable",
+        "torch_index_select_v1" => "batch_dims dim",
         "transpose_v1" => "permutation",
         "triangular_solve_v1" => "left_side lower transpose_a unit_diagonal",
         _ => return None,
@@ -97,18 +115,15 @@ pub(super) fn translate(
         _ => return Ok(()),
     }
     operation.name = plain;
-    let record = match stem {
-        "convolution" => axes(operation).map(|it| ("dimension_numbers", it)),
-        "dot_general" => algorithm(operation).map(|it| ("algorithm", it)),
-        _ => None,
-    };
-    operation.attributes.extend(record.map(|(name, value)| (name.into(), value)));
+    if stem == "dot_general" {
+        operation.attributes.extend(algorithm(operation).map(|it| ("algorithm".into(), it)));
+    }
     Ok(())
 }
 
 /// An array with a number or two for each axis, as a list.
 fn spelt_out(attribute: Attribute) -> Attribute {
-    let Attribute::Dense(elements, Ok(ty)) = &attribute else { return attribute };
+    let Attribute::Dense(elements, Declared::Array(ty)) = &attribute else { return attribute };
     let (Attribute::Bytes(bytes), size) = (&**elements, ty.dtype.bytes()) else { return attribute };
     if ty.len() > 2 * Type::MAX_RANK {
         return attribute;
@@ -128,31 +143,6 @@ fn spelt_out(attribute: Attribute) -> Attribute {
         Some(Attribute::Word(scalar.to_string()))
     };
     (0..ty.len()).map(element).collect::<Option<_>>().map_or(attribute.clone(), Attribute::List)
-}
-
-/// A convolution's axes, as in `[b, 0, f]x[0, i, o]->[b, 0, f]`.
-fn axes(operation: &Operation) -> Option<Attribute> {
-    let side = |side: &str, named: [(&str, &str); 2]| {
-        let spatial = operation.attribute(&format!("{side}_spatial_dimensions"))?.words();
-        let mut roles = vec![Attribute::Opaque; spatial.len() + 2];
-        let mut assign = |axis: &str, role: String| {
-            roles.get_mut(axis.parse::<usize>().ok()?).map(|it| *it = Attribute::Word(role))
-        };
-        for (number, axis) in spatial.into_iter().enumerate() {
-            assign(axis, number.to_string())?;
-        }
-        for (name, role) in named {
-            assign(operation.attribute(&format!("{side}_{name}_dimension"))?.word()?, role.into())?;
-        }
-        roles.iter().all(|it| it.word().is_some()).then_some(Attribute::List(roles))
-    };
-    let image = [("batch", "b"), ("feature", "f")];
-    let filter = [("input_feature", "i"), ("output_feature", "o")];
-    Some(Attribute::List(vec![
-        side("input", image)?,
-        side("kernel", filter)?,
-        side("output", image)?,
-    ]))
 }
 
 /// A product's algorithm, if it asks for one.

@@ -15,7 +15,7 @@ pub(super) fn exchange<'t>(site: &Site<'_, 't>) -> Lowered<Vec<Term<'t>>> {
     let result = |(&arg, ty): (&Term<'t>, Type)| {
         if receives { arg.convert(ty.dtype) } else { arg.like(0.0) }
     };
-    Ok(site.args.iter().zip(site.result_types()).map(result).collect())
+    Ok(site.args.iter().zip(site.result_types()?).map(result).collect())
 }
 
 pub(super) fn own_number<'t>(site: &Site<'_, 't>) -> Lowered<Term<'t>> {
@@ -27,11 +27,5 @@ pub(super) fn own_number<'t>(site: &Site<'_, 't>) -> Lowered<Term<'t>> {
 
 /// The body of a `shard_map`, whose one shard is the whole.
 pub(super) fn manual_computation<'t>(site: &Site<'_, 't>) -> Lowered<Vec<Term<'t>>> {
-    let args = [site.args, site.captured].concat();
-    match site.regions {
-        [body] if body.parameters().cloned().eq(args.iter().map(|arg| arg.ty())) => {
-            Ok(site.trace.inline(body, &args))
-        }
-        _ => unsupported("among several devices"),
-    }
+    site.inlined().map_or_else(|| unsupported("among several devices"), Ok)
 }

@@ -1,16 +1,19 @@
 //! Constants: in decimal, in hex, or as a resource at the end of the file.
 
-use super::site::{Lowered, Site, invalid};
+use super::site::{Lowered, Site, invalid, spread};
 use crate::ops::Op;
 use crate::stablehlo::tree::Attribute;
 use crate::{DType, Literal, Scalar, Term, Type};
 
 pub(super) fn constant<'t>(site: &Site<'_, 't>) -> Lowered<Term<'t>> {
-    let Attribute::Dense(elements, _) = site.required("value")? else {
-        return invalid("its value is no array");
+    let ty = site.ty()?;
+    let size = ty.dtype.bytes();
+    let elements = match site.required("value")? {
+        Attribute::Dense(elements, _) => elements,
+        number @ Attribute::Word(_) => number,
+        _ => return invalid("its value is no array"),
     };
-    let (ty, size) = (site.ty, site.ty.dtype.bytes());
-    let bytes = match &**elements {
+    let bytes = match elements {
         Attribute::Resource(name) => {
             return invalid(format!("the file does not hold its resource `{name}`"));
         }
@@ -38,7 +41,13 @@ pub(super) fn constant<'t>(site: &Site<'_, 't>) -> Lowered<Term<'t>> {
     let is_splat = bytes.len() == size && ty.len() != 1;
     let literal =
         Literal::from_bytes(if is_splat { Type::new(ty.dtype, []) } else { ty.clone() }, bytes);
-    Ok(site.spread(site.trace.apply(Op::Constant(literal.or_else(invalid)?), &[])))
+    Ok(spread(site.trace.apply(Op::Constant(literal.or_else(invalid)?), &[]), &ty.shape))
+}
+
+/// Copies of a number, in the shape of its operand.
+pub(super) fn like<'t>(site: &Site<'_, 't>) -> Lowered<Term<'t>> {
+    let [x] = site.exactly()?;
+    Ok(spread(constant(&Site { shape: Some(&[]), ..*site })?, &x.ty().shape))
 }
 
 fn scalar(dtype: DType, word: &str) -> Option<Scalar> {

@@ -1,9 +1,10 @@
 //! Matrix products and convolutions.
 
+use super::movement;
 use super::site::{Lowered, Site, invalid, unsupported};
-use crate::ops::{Axes, Conv, Dot, Movement, Op, Precision};
+use crate::ops::{Axes, Binary, Conv, Cumulation, Dot, Movement, Op, Pool, Precision, Relation};
 use crate::stablehlo::tree::{Attribute, field};
-use crate::{DType, Term};
+use crate::{DType, Term, composite};
 
 /// The type in which to contract `operands` for a `result`: the widest of them, unless that would
 /// lose some of an operand's values.
@@ -73,18 +74,19 @@ fn contract<'t>(
         narrow if narrow.is_narrow() => side.convert(DType::I8),
         _ => side,
     });
-    let result = match site.ty.dtype {
+    let result = match site.dtype {
         _ if accumulates_in_f64 => DType::F64,
         narrow if narrow.is_narrow() => narrow.accumulator(),
         other => other,
     };
     let dtype = working_type(sides.map(Term::dtype), result);
     let [x, y] = sides.map(|it| it.convert(dtype));
-    Ok(x.with(op(precision), y).convert(site.ty.dtype))
+    Ok(x.with(op(precision), y).convert(site.dtype))
 }
 
-pub(super) fn convolution<'t>(site: &Site<'_, 't>) -> Lowered<Term<'t>> {
-    let axes = |roles: &Attribute, batch, feature| {
+/// The axes of a convolution's input, filter and result.
+fn convolution_axes(site: &Site) -> Lowered<[Axes; 3]> {
+    let labelled = |roles: &Attribute, batch, feature| {
         let roles = roles.words();
         let find = |role: &str| roles.iter().position(|&it| it == role);
         let spatial = (0..roles.len().checked_sub(2)?).map(|i| find(&i.to_string()));
@@ -94,13 +96,37 @@ pub(super) fn convolution<'t>(site: &Site<'_, 't>) -> Lowered<Term<'t>> {
             spatial: spatial.collect::<Option<_>>()?,
         })
     };
-    let all = match site.required("dimension_numbers")?.items() {
-        [x, w, y] => [axes(x, "b", "f"), axes(w, "o", "i"), axes(y, "b", "f")],
-        _ => [None, None, None],
+    let raw = |array: &str, batch: &str, feature: &str| {
+        let axes = |role: &str| site.within("dimension_numbers", &format!("{array}_{role}")).ok();
+        let axis =
+            |role: &str| Some(axes(&format!("{role}_dimension"))?.first().copied().unwrap_or(0));
+        Some(Axes {
+            batch: axis(batch)?,
+            feature: axis(feature)?,
+            spatial: axes("spatial_dimensions")?,
+        })
     };
-    let [Some(input), Some(filter), Some(output)] = all else {
-        return invalid("its axes are not like [b, 0, f]x[0, i, o]->[b, 0, f]");
+    let all = match site.operation.attribute("dimension_numbers").map(Attribute::items) {
+        Some([x, w, y]) => [labelled(x, "b", "f"), labelled(w, "o", "i"), labelled(y, "b", "f")],
+        _ => [
+            raw("input", "batch", "feature"),
+            raw("kernel", "output_feature", "input_feature"),
+            raw("output", "batch", "feature"),
+        ],
     };
+    match all {
+        [Some(input), Some(filter), Some(output)] => Ok([input, filter, output]),
+        _ => invalid("its axes are not like [b, 0, f]x[0, i, o]->[b, 0, f]"),
+    }
+}
+
+/// The axis of a convolution's result that has its features.
+pub(super) fn feature_axis(site: &Site) -> Lowered<usize> {
+    convolution_axes(site).map(|[_, _, output]| output.feature)
+}
+
+pub(super) fn convolution<'t>(site: &Site<'_, 't>) -> Lowered<Term<'t>> {
+    let [input, filter, output] = convolution_axes(site)?;
     let ([x, w], rank) = (site.exactly()?, filter.spatial.len());
     let reversals = site.each("window_reversal", rank, Some("false".to_owned()))?;
     let reversed = filter.spatial.iter().zip(reversals).filter(|(_, it)| it == "true" || it == "1");
@@ -115,9 +141,77 @@ pub(super) fn convolution<'t>(site: &Site<'_, 't>) -> Lowered<Term<'t>> {
     })
 }
 
-pub(super) fn dot<'t>(site: &Site<'_, 't>) -> Lowered<Term<'t>> {
-    let axes = |name| site.within("dot_dimension_numbers", name);
+/// The batch axes and then the contracting axes of both operands.
+fn dot_axes(site: &Site, record: &str) -> Lowered<[[Vec<usize>; 2]; 2]> {
+    let axes = |name| site.within(record, name);
     let batch = [axes("lhs_batching_dimensions")?, axes("rhs_batching_dimensions")?];
-    let contracting = [axes("lhs_contracting_dimensions")?, axes("rhs_contracting_dimensions")?];
+    Ok([batch, [axes("lhs_contracting_dimensions")?, axes("rhs_contracting_dimensions")?]])
+}
+
+pub(super) fn dot<'t>(site: &Site<'_, 't>) -> Lowered<Term<'t>> {
+    let [batch, contracting] = dot_axes(site, "dot_dimension_numbers")?;
     contract(site, site.exactly()?, |precision| Dot { batch, contracting, precision }.into())
+}
+
+/// The older form, for matrices and vectors.
+pub(super) fn matrix_product<'t>(site: &Site<'_, 't>) -> Lowered<Term<'t>> {
+    let [x, y] = site.exactly()?;
+    let contracting = [vec![x.ty().rank().saturating_sub(1)], vec![0]];
+    contract(site, [x, y], |precision| {
+        Dot { batch: Default::default(), contracting, precision }.into()
+    })
+}
+
+pub(super) fn einsum<'t>(site: &Site<'_, 't>) -> Lowered<Term<'t>> {
+    let args = Vec::from_iter(site.args.iter().map(|arg| arg.convert(site.dtype)));
+    composite::einsum(site.operation.symbol("einsum_config"), &args, site.default).or_else(invalid)
+}
+
+/// A product in which one axis of the left operand is cut into groups, whose sizes are data. That operand is
+/// repeated for each group with zeros outside it, as in XLA's own decomposition.
+pub(super) fn ragged_dot<'t>(site: &Site<'_, 't>) -> Lowered<Term<'t>> {
+    const RECORD: &str = "ragged_dot_dimension_numbers";
+    let [x, y, sizes] = site.exactly()?;
+    let [batch, mut contracting] = dot_axes(site, RECORD)?;
+    let (ty, rhs_group) = (x.ty(), site.within(RECORD, "rhs_group_dimensions")?);
+    let &[ragged] = &site.within(RECORD, "lhs_ragged_dimensions")?[..] else {
+        return invalid("it needs one ragged axis");
+    };
+    if batch[0].contains(&ragged) {
+        return contract(site, [x, y], |precision| Dot { batch, contracting, precision }.into());
+    }
+
+    // The sizes may differ along the batch, and along the axes of the ragged one's kind that come before it.
+    let is_summed = contracting[0].contains(&ragged);
+    let kind = if is_summed {
+        contracting[0].clone()
+    } else {
+        ty.other_axes(&[&batch[0][..], &contracting[0]].concat())
+    };
+    let before = batch[0].iter().chain(kind.iter().take_while(|&&axis| axis != ragged));
+    let (Some(last), true) = (sizes.ty().rank().checked_sub(1), kind.contains(&ragged)) else {
+        return invalid("its groups do not suit it");
+    };
+    let group_axis = ty.rank();
+    let places = Vec::from_iter(before.copied().take(last).chain([group_axis]));
+    let shape = [&ty.shape[..], &sizes.ty().shape[last..]].concat();
+    let sizes = sizes.convert(DType::I64);
+    let (lengths, windows) = Cumulation { axis: last, is_reversed: false }.windows(&sizes.ty());
+    let ends = sizes.apply(Pool { combiner: Binary::Add, sizes: lengths, windows });
+    let [start, end] = [ends - sizes, ends].map(|it| movement::placed(it, &shape, places.clone()));
+    let repeated = x.broadcast(&shape, &Vec::from_iter(0..group_axis));
+    site.check()?;
+    let position = repeated.positions(ragged, DType::I64);
+    let is_inside = position.is(Relation::Ge, start) & position.is(Relation::Lt, end);
+    let masked = is_inside.select(repeated, repeated.like(0.0));
+
+    if !is_summed {
+        contracting[0].push(group_axis);
+        contracting[1].extend(rhs_group);
+    }
+    let last_free = group_axis.saturating_sub(contracting[0].len());
+    let product =
+        contract(site, [masked, y], |precision| Dot { batch, contracting, precision }.into())?;
+    site.check()?;
+    Ok(if is_summed { product.move_axis(last_free, 0) } else { product })
 }

@@ -18,7 +18,7 @@ pub(super) fn callback<'t>(site: &Site<'_, 't>) -> Lowered<Vec<Term<'t>>> {
 
 pub(super) fn call<'t>(site: &Site<'_, 't>, function: HostFunction) -> Lowered<Vec<Term<'t>>> {
     let has_effect = site.is_set(HAS_TOKEN);
-    let mut results = site.result_types();
+    let mut results = site.result_types()?;
     results.truncate(results.len().saturating_sub(has_effect.into()));
     Ok(site
         .trace

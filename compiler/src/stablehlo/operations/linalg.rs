@@ -42,12 +42,6 @@ fn call<'t>(routine: Routine, args: &[Term<'t>]) -> Lowered<Vec<Term<'t>>> {
     composite::call(routine, args).or_else(invalid)
 }
 
-/// `results`, and a status of success if the operation has room for one.
-fn with_status<'t>(site: &Site<'_, 't>, mut results: Vec<Term<'t>>) -> Vec<Term<'t>> {
-    results.extend(site.result_types().get(results.len()).map(|ty| site.trace.zeros(ty)));
-    results
-}
-
 /// The character that one of LAPACK's options is.
 fn option(site: &Site, name: &str) -> Option<char> {
     site.configuration(name)?.parse::<u8>().ok().map(char::from)
@@ -138,11 +132,11 @@ fn trsm<'t>(site: &Site<'_, 't>) -> Lowered<Vec<Term<'t>>> {
 
 fn getrf<'t>(site: &Site<'_, 't>) -> Lowered<Vec<Term<'t>>> {
     let results = call(Routine::Lu, site.args)?;
-    Ok(with_status(site, vec![results[0], results[1] + 1.0]))
+    site.with_spare_results(vec![results[0], results[1] + 1.0])
 }
 
 fn pivots_to_permutation<'t>(site: &Site<'_, 't>) -> Lowered<Vec<Term<'t>>> {
-    match (site.exactly()?, site.ty.shape.last()) {
+    match (site.exactly()?, site.ty()?.shape.last()) {
         ([pivots], Some(&rows)) if pivots.ty().shape.last().is_some_and(|&count| count <= rows) => {
             Ok(vec![linalg::order_after_swaps(pivots, rows)])
         }
@@ -153,7 +147,7 @@ fn pivots_to_permutation<'t>(site: &Site<'_, 't>) -> Lowered<Vec<Term<'t>>> {
 fn syevd<'t>(site: &Site<'_, 't>) -> Lowered<Vec<Term<'t>>> {
     let [a] = site.exactly()?;
     let results = call(Routine::Eigh, &[if reads_lower(site) { a } else { adjoint(a) }])?;
-    Ok(with_status(site, vec![results[1], results[0]]))
+    site.with_spare_results(vec![results[1], results[0]])
 }
 
 fn sytrd<'t>(site: &Site<'_, 't>) -> Lowered<Vec<Term<'t>>> {
@@ -168,12 +162,12 @@ fn sytrd<'t>(site: &Site<'_, 't>) -> Lowered<Vec<Term<'t>>> {
         }
     };
     let results = call(Routine::Lapack(Lapack::Sytrd), &[oriented(a)])?;
-    Ok(with_status(site, results.into_iter().map(oriented).collect()))
+    site.with_spare_results(results.into_iter().map(oriented).collect())
 }
 
 /// The results are the matrix, the values, `U`, and what `right` makes of `Vᴴ`.
 fn gesvd<'t>(site: &Site<'_, 't>, right: fn(Term<'t>) -> Term<'t>) -> Lowered<Vec<Term<'t>>> {
-    let ([a], [_, _, first, second, _]) = (site.exactly()?, &site.result_types()[..]) else {
+    let ([a], [_, _, first, second, _]) = (site.exactly()?, &site.result_types()?[..]) else {
         return invalid("it has five results");
     };
     let is_complete =
@@ -188,7 +182,7 @@ fn gesvd<'t>(site: &Site<'_, 't>, right: fn(Term<'t>) -> Term<'t>) -> Lowered<Ve
         } else {
             [u, right(vh)]
         };
-    Ok(with_status(site, [[a, values], vectors].concat()))
+    site.with_spare_results([[a, values], vectors].concat())
 }
 
 /// LAPACK's also returns what it has left of the diagonals, which JAX does not use.
@@ -197,7 +191,7 @@ fn gtsv<'t>(site: &Site<'_, 't>, routine: Lapack) -> Lowered<Vec<Term<'t>>> {
     let x = call(Routine::Lapack(routine), &[b, lower, diagonal, upper])?[0];
     match site.operation.types.len() {
         1 => Ok(vec![x]),
-        5 => Ok(with_status(site, vec![lower, diagonal, upper, x])),
+        5 => site.with_spare_results(vec![lower, diagonal, upper, x]),
         _ => unsupported("with these results"),
     }
 }

@@ -1,14 +1,17 @@
-//! What each StableHLO and CHLO operation is in a graph. The graph's own type rules check the rest.
+//! What each operation of StableHLO, CHLO and their neighbours is in a graph. The graph's own type rules check the rest.
 
+mod batch_norm;
 mod collectives;
 mod constant;
 mod contraction;
 mod control;
 pub(super) mod host;
+mod libraries;
 mod linalg;
 mod movement;
 mod random;
 mod reduction;
+mod shapes;
 mod site;
 mod sorting;
 
@@ -20,7 +23,7 @@ use crate::ops::{
 };
 use crate::stablehlo::tree::Attribute;
 use crate::{DType, Scalar, Term};
-use site::{Lowered, invalid, unsupported};
+use site::{Lowered, invalid, spread, unsupported};
 
 #[derive(Clone, Copy)]
 pub(super) enum Rule {
@@ -34,6 +37,18 @@ pub(super) enum Rule {
     Many(for<'t> fn(&Site<'_, 't>) -> Lowered<Vec<Term<'t>>>),
 }
 
+/// The full name of the operation that HLO and MHLO call `stem`, if minxla has it.
+pub(super) fn qualified(stem: &str) -> Option<String> {
+    let stem = if stem == "topk" { "top_k" } else { stem };
+    let names = ["stablehlo", "chlo", "mhlo"].map(|dialect| format!("{dialect}.{stem}"));
+    names.into_iter().find(|name| super::lacks::is_known(name))
+}
+
+/// `name`, or if it is one of MHLO's, that of the operation that has taken its place.
+pub(super) fn modern_name(name: &str) -> String {
+    name.strip_prefix("mhlo.").and_then(qualified).unwrap_or_else(|| name.into())
+}
+
 /// The rule for an operation, or for a custom call by `@` and its target.
 pub(super) fn rule(name: &str) -> Option<Rule> {
     use Rule::{Analytic, Function, Function2, Many, One};
@@ -44,19 +59,62 @@ pub(super) fn rule(name: &str) -> Option<Rule> {
     Some(match name {
         // These only say where an array should lie.
         "builtin.unrealized_conversion_cast"
-        | "sdy.sharding_constraint"
+        | "mhlo.copy"
+        | "mhlo.domain"
+        | "sdy.all_gather"
+        | "sdy.all_reduce"
+        | "sdy.all_slice"
+        | "sdy.all_to_all"
+        | "sdy.collective_permute"
+        | "sdy.data_flow_edge"
+        | "sdy.func_data_flow_edge"
+        | "sdy.propagation_barrier"
+        | "sdy.reduce_scatter"
+        | "sdy.replicated_to_unreduced"
         | "sdy.reshard"
-        | "@Sharding"
+        | "sdy.sharded_to_unreduced"
+        | "sdy.sharding_constraint"
+        | "tensor.cast"
         | "@LayoutConstraint"
+        | "@MoveToDevice"
+        | "@MoveToHost"
+        | "@SPMDFullToShardShape"
+        | "@SPMDShardToFullShape"
+        | "@Sharding"
         | "@annotate_device_placement"
-        | "@xla.sdy.FuncResultSharding" => Many(|it| Ok(it.args.to_vec())),
-        // It has no result, and only keeps XLA from dropping work that nothing uses.
-        "@dce_sink" => Many(|_| Ok(Vec::new())),
+        | "@xla.sdy.FuncResultSharding"
+        | "@xla.sdy.GlobalToLocalShape"
+        | "@xla.sdy.LocalToGlobalShape"
+        | "@xla.sdy.PropagationBarrier" => Many(|it| Ok(it.args.to_vec())),
+        // These have no result. The first keeps XLA from dropping work that nothing uses.
+        "@dce_sink" | "@xla.sdy.ShardingGroup" | "sdy.sharding_group" => Many(|_| Ok(Vec::new())),
+        "mhlo.add_dependency" => {
+            Many(|it| Ok(it.args.split_last().map_or(&[][..], |it| it.1).to_vec()))
+        }
+        "mhlo.bitcast" => One(libraries::bitcast),
+        "mhlo.fusion" | "sdy.named_computation" => Many(inlined),
         "sdy.manual_computation" => Many(collectives::manual_computation),
+        "arith.constant" | "chlo.constant" | "sdy.constant" => One(constant::constant),
+        // With these, torch-mlir and TensorFlow compute shapes.
+        "arith.addi" => Rule::Elementwise(Elementwise::Binary(Binary::Add)),
+        "arith.subi" => Rule::Elementwise(Elementwise::Binary(Binary::Sub)),
+        "arith.muli" => Rule::Elementwise(Elementwise::Binary(Binary::Mul)),
+        "arith.divsi" => Rule::Elementwise(Elementwise::Binary(Binary::Div)),
+        "arith.index_cast" | "arith.extsi" | "arith.trunci" => return stablehlo("convert"),
+        "shape.broadcast" => One(shapes::broadcast_shapes),
+        "shape.shape_of" => One(shapes::shape_of),
+        "tensor.dim" => One(shapes::dimension),
+        "tensor.from_elements" => One(shapes::from_elements),
+        "@shape_assertion" => Many(shapes::assertion),
         host::CALLBACK => Many(host::callback),
         host::SEED => Many(|it| host::call(it, HostFunction::Seed)),
         "@cu_threefry2x32_ffi" => Many(random::threefry),
         "@ApproxTopK" => Many(sorting::approximate_top_k),
+        "chlo._asin_acos_kernel" => Analytic(|z| {
+            let angle = composite::asin(z);
+            let (re, im) = (angle.real(), angle.imaginary());
+            (composite::cosh(im) * re.cos()).plus_i(im.abs())
+        }),
         "chlo.acos" => Analytic(composite::acos),
         "chlo.acosh" => Analytic(composite::acosh),
         "chlo.asin" => Analytic(composite::asin),
@@ -65,47 +123,77 @@ pub(super) fn rule(name: &str) -> Option<Rule> {
         "chlo.atanh" => Analytic(composite::atanh),
         "chlo.bessel_i1e" => Function(composite::bessel_i1e),
         "chlo.conj" => Analytic(|x| x.conj()),
-        "chlo.constant" => One(constant::constant),
+        "chlo.constant_like" => One(constant::like),
         "chlo.cosh" => Analytic(composite::cosh),
         "chlo.digamma" | "@cpu_digamma_ffi" => Function(composite::digamma),
         "chlo.erf" => Function(composite::erf),
         "chlo.erf_inv" => Function(composite::erf_inv),
         "chlo.erfc" => Function(composite::erfc),
+        "chlo.is_inf" => Function(|x| widened(x).abs().equals(f64::INFINITY)),
+        "chlo.is_neg_inf" => Function(|x| widened(x).equals(f64::NEG_INFINITY)),
+        "chlo.is_pos_inf" => Function(|x| widened(x).equals(f64::INFINITY)),
         "chlo.lgamma" | "@cpu_lgamma_ffi" => Function(composite::lgamma),
         "chlo.mulhi" => One(|it| it.exactly().map(|[x, y]| composite::multiply_high(x, y))),
         "chlo.next_after" => Function2(composite::next_after),
         "chlo.polygamma" => Function2(composite::polygamma),
+        "chlo.ragged_dot" => One(contraction::ragged_dot),
         "chlo.scan" => Many(reduction::scan),
         "chlo.sinh" => Analytic(composite::sinh),
         "chlo.square" => One(|it| it.exactly().map(|[x]| x * x)),
         "chlo.tan" => Rule::Elementwise(Elementwise::Unary(Unary::Tan)),
         "chlo.top_k" => Many(sorting::top_k),
         "chlo.zeta" => Function2(composite::zeta),
-        _ if name.starts_with('@') => return linalg::library_rule(&name[1..]),
+        _ if name.strip_prefix("chlo.broadcast_").is_some_and(is_broadcasting) => {
+            Many(shapes::broadcasting)
+        }
+        _ if name.starts_with('@') => {
+            return linalg::library_rule(&name[1..]).or_else(|| libraries::rule(&name[1..]));
+        }
         _ => return stablehlo(name.strip_prefix("stablehlo.")?),
     })
+}
+
+/// Whether CHLO has a form of the operation `stem` that broadcasts.
+fn is_broadcasting(stem: &str) -> bool {
+    matches!(elementwise(stem), Some(Elementwise::Binary(_)))
+        || matches!(stem, "compare" | "complex" | "next_after" | "polygamma" | "select" | "zeta")
+}
+
+/// `x` in a type that has infinities.
+fn widened(x: Term) -> Term {
+    x.convert(x.dtype().accumulator())
+}
+
+fn inlined<'t>(site: &Site<'_, 't>) -> Lowered<Vec<Term<'t>>> {
+    site.inlined().map_or_else(|| invalid("its body does not suit its operands"), Ok)
 }
 
 fn stablehlo(name: &str) -> Option<Rule> {
     use Rule::{Analytic, Function, Many, One};
     Some(match name {
-        "after_all" | "create_token" => One(|it| Ok(it.trace.zeros(it.ty))),
+        "after_all" | "create_token" => One(|it| Ok(it.trace.zeros(&it.ty()?))),
         "all_gather"
         | "all_reduce"
         | "all_to_all"
         | "collective_broadcast"
         | "collective_permute"
+        | "collective_reduce"
+        | "cross-replica-sum"
         | "reduce_scatter" => Many(collectives::exchange),
-        "bitcast_convert" => One(|it| match it.exactly()? {
-            [x] if x.dtype().is_complex() || it.ty.dtype.is_complex() => Ok(x.bitcast(it.ty.dtype)),
-            [x] => Ok(composite::reinterpret(x, it.ty.dtype)),
-        }),
+        "async_done" => Many(|it| Ok(it.args.to_vec())),
+        "async_start" => Many(inlined),
+        "batch_norm_grad" => Many(batch_norm::gradient),
+        "batch_norm_inference" => One(batch_norm::inference),
+        "batch_norm_training" => Many(batch_norm::training),
+        "bitcast_convert" => One(|it| it.exactly().map(|[x]| composite::reinterpret(x, it.dtype))),
+        "broadcast" => One(movement::broadcast_leading),
         "broadcast_in_dim" => One(movement::broadcast),
         "case" => Many(control::case),
         "cbrt" => Analytic(composite::cbrt),
         "cholesky" => One(linalg::cholesky),
         "clamp" => One(|it| {
-            let [low, x, high] = it.exactly()?.map(|arg| it.spread(arg));
+            let [low, x, high] = it.exactly()?;
+            let [low, high] = [low, high].map(|bound| spread(bound, &x.ty().shape));
             Ok(x.with(Binary::Max, low).with(Binary::Min, high))
         }),
         "compare" => One(compare),
@@ -114,11 +202,34 @@ fn stablehlo(name: &str) -> Option<Rule> {
             One(|it| Ok(it.apply(Movement::Concatenate(it.number("dimension", None)?))))
         }
         "constant" => One(constant::constant),
-        "convert" => One(|it| Ok(it.apply(Elementwise::Convert(it.ty.dtype)))),
+        "convert" => One(|it| match it.exactly()? {
+            // Only its real part counts, even for a bool.
+            [z] if z.dtype().is_complex() && !it.dtype.is_complex() => {
+                Ok(z.real().convert(it.dtype))
+            }
+            [_] => Ok(it.apply(Elementwise::Convert(it.dtype))),
+        }),
         "convolution" => One(contraction::convolution),
+        "dot" => One(contraction::matrix_product),
         "dot_general" => One(contraction::dot),
+        "dynamic_broadcast_in_dim" => {
+            Many(|it| shapes::with_shape(it, "stablehlo.broadcast_in_dim"))
+        }
+        "dynamic_conv" => {
+            Many(|it| shapes::with_attributes(it, "stablehlo.convolution", &["padding"]))
+        }
+        "dynamic_gather" => {
+            Many(|it| shapes::with_attributes(it, "stablehlo.gather", &["slice_sizes"]))
+        }
+        "dynamic_iota" => Many(|it| shapes::with_shape(it, "stablehlo.iota")),
+        "dynamic_pad" => Many(|it| {
+            let attributes = ["edge_padding_low", "edge_padding_high", "interior_padding"];
+            shapes::with_attributes(it, "stablehlo.pad", &attributes)
+        }),
+        "dynamic_reshape" => Many(|it| shapes::with_shape(it, "stablehlo.reshape")),
         "dynamic_slice" => One(movement::dynamic_slice),
         "dynamic_update_slice" => One(movement::dynamic_update_slice),
+        "einsum" | "unary_einsum" => One(contraction::einsum),
         "exp2" => Analytic(composite::exp2),
         "fft" => Many(linalg::fft),
         "fma" => Rule::Elementwise(Elementwise::Fma),
@@ -130,12 +241,21 @@ fn stablehlo(name: &str) -> Option<Rule> {
         }),
         "if" => Many(control::either),
         "imag" => Analytic(|x| x.imaginary()),
-        "iota" => {
-            One(|it| Ok(it.apply(Op::Iota(it.ty.clone(), it.number("iota_dimension", None)?))))
-        }
+        "iota" => One(|it| Ok(it.apply(Op::Iota(it.ty()?, it.number("iota_dimension", None)?)))),
         "is_finite" => Function(composite::is_finite),
         "log2" => Analytic(composite::log2),
         "logistic" => Analytic(composite::logistic),
+        "map" => Many(|it| {
+            let [body] = it.scalar_bodies()?;
+            let dtypes = Vec::from_iter(it.args.iter().map(|arg| arg.dtype()));
+            body.check_scalar(&dtypes, &[it.dtype]).or_else(invalid)?;
+            if it.args.is_empty()
+                || it.args.iter().any(|arg| arg.ty().shape != it.args[0].ty().shape)
+            {
+                return invalid("it takes arrays of one shape");
+            }
+            Ok(it.trace.map(&body, it.args))
+        }),
         "optimization_barrier" => Many(|it| Ok(Call::barrier(it.args))),
         "pad" => One(movement::pad),
         "partition_id" | "replica_id" => One(collectives::own_number),
@@ -148,6 +268,7 @@ fn stablehlo(name: &str) -> Option<Rule> {
             })
         }),
         "real" => Analytic(|x| x.real()),
+        "real_dynamic_slice" => Many(shapes::slice),
         "reduce" => Many(reduction::reduce),
         "reduce_precision" => One(|it| {
             match (
@@ -161,18 +282,19 @@ fn stablehlo(name: &str) -> Option<Rule> {
             }
         }),
         "reduce_window" => Many(reduction::reduce_window),
-        "reshape" => One(|it| Ok(it.apply(Movement::Reshape(it.ty.shape.clone())))),
+        "reshape" => One(|it| Ok(it.apply(Movement::Reshape(it.ty()?.shape)))),
         "reverse" => One(|it| Ok(it.apply(Movement::Reverse(it.list("dimensions")?)))),
         "rng" => One(random::stateless),
         "rng_bit_generator" => Many(random::bit_generator),
         "round_nearest_afz" => Function(composite::round_away),
         "scatter" => Many(movement::scatter),
-        "select" => {
-            One(|it| it.exactly().map(|[condition, a, b]| it.spread(condition).select(a, b)))
-        }
+        "select" => One(|it| {
+            it.exactly().map(|[condition, a, b]| spread(condition, &a.ty().shape).select(a, b))
+        }),
         "select_and_scatter" => One(reduction::select_and_scatter),
         "slice" => One(movement::slice),
         "sort" => Many(sorting::sort),
+        "torch_index_select" => One(movement::index_select),
         "transpose" => One(|it| Ok(it.apply(Movement::Transpose(it.list("permutation")?)))),
         "triangular_solve" => One(linalg::triangular_solve),
         "while" => Many(control::repeat),

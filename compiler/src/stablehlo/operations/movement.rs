@@ -6,15 +6,51 @@ use crate::stablehlo::print::{GATHER_FIELDS, SCATTER_FIELDS};
 use crate::{DType, Term, Type};
 
 pub(super) fn broadcast<'t>(site: &Site<'_, 't>) -> Lowered<Term<'t>> {
-    let ([x], mut axes) = (site.exactly()?, site.list::<usize>("broadcast_dimensions")?);
+    let [x] = site.exactly()?;
+    Ok(placed(x, &site.ty()?.shape, site.list("broadcast_dimensions")?))
+}
+
+/// An array of `shape` in which the axes of `x` are `axes`, in any order.
+pub(super) fn placed<'t>(x: Term<'t>, shape: &[usize], mut axes: Vec<usize>) -> Term<'t> {
     let mut order = Vec::from_iter(0..axes.len());
     order.sort_by_key(|&axis| axes[axis]);
     axes.sort_unstable();
-    Ok(if order.is_sorted() { x } else { x.transpose(&order) }.broadcast(&site.ty.shape, &axes))
+    if order.is_sorted() { x } else { x.transpose(&order) }.broadcast(shape, &axes)
+}
+
+/// The older form, whose new axes come first.
+pub(super) fn broadcast_leading<'t>(site: &Site<'_, 't>) -> Lowered<Term<'t>> {
+    let ([x], leading) = (site.exactly()?, site.list::<usize>("broadcast_sizes")?);
+    let shape = [&leading[..], &x.ty().shape].concat();
+    Ok(x.broadcast(&shape, &Vec::from_iter(leading.len()..shape.len())))
+}
+
+/// NumPy's `take`, where the first axes of the operand and of the positions go in step.
+pub(super) fn index_select<'t>(site: &Site<'_, 't>) -> Lowered<Term<'t>> {
+    let [x, positions] = site.exactly()?;
+    let (rank, components) = (x.ty().rank(), positions.ty().rank());
+    let axis = site.axis("dim", None, rank)?;
+    let batch = site.each::<isize>("batch_dims", 1, None)?[0];
+    let batch = if batch < 0 { components } else { 0 }.checked_add_signed(batch);
+    let Some(batch) = batch.filter(|&it| it <= axis.min(components)) else {
+        return invalid("`batch_dims` is too many");
+    };
+    let numbering = components - batch;
+    let slices = Slices {
+        within: (batch..axis).chain(axis + numbering..rank + numbering - 1).collect(),
+        collapsed: vec![axis],
+        batch: [(0..batch).collect(), (0..batch).collect()],
+        starts: vec![axis],
+        components,
+    };
+    let mut sizes = x.ty().shape;
+    sizes[..batch].fill(1);
+    sizes[axis] = 1;
+    Ok(site.apply(Gather { slices, sizes }))
 }
 
 pub(super) fn pad<'t>(site: &Site<'_, 't>) -> Lowered<Term<'t>> {
-    let rank = site.ty.rank();
+    let rank = site.rank;
     let (low, high) =
         (site.each("edge_padding_low", rank, None)?, site.each("edge_padding_high", rank, None)?);
     let interior = site.each("interior_padding", rank, None)?;
@@ -23,7 +59,7 @@ pub(super) fn pad<'t>(site: &Site<'_, 't>) -> Lowered<Term<'t>> {
 }
 
 pub(super) fn slice<'t>(site: &Site<'_, 't>) -> Lowered<Term<'t>> {
-    let each = |name| site.each::<usize>(name, site.ty.rank(), None);
+    let each = |name| site.each::<usize>(name, site.rank, None);
     let (starts, limits, steps) =
         (each("start_indices")?, each("limit_indices")?, each("strides")?);
     let span = |i: usize| match (limits[i].checked_sub(starts[i]), steps[i]) {
@@ -32,7 +68,7 @@ pub(super) fn slice<'t>(site: &Site<'_, 't>) -> Lowered<Term<'t>> {
         }
         _ => invalid("a range runs backwards, or has a stride of 0"),
     };
-    Ok(site.apply(Movement::Slice((0..site.ty.rank()).map(span).collect::<Lowered<_>>()?)))
+    Ok(site.apply(Movement::Slice((0..site.rank).map(span).collect::<Lowered<_>>()?)))
 }
 
 fn slices(site: &Site, record: &str, names: [&str; 5]) -> Lowered<Slices> {

@@ -1,6 +1,6 @@
 //! Random numbers.
 
-use super::site::{Lowered, Site, invalid};
+use super::site::{Lowered, Site, invalid, spread};
 use crate::composite::{self, Generator, random_bits};
 use crate::ops::{Binary, Call, HostCall, HostFunction, Relation};
 use crate::{DType, Term, Type};
@@ -11,13 +11,22 @@ pub(super) fn bit_generator<'t>(site: &Site<'_, 't>) -> Lowered<Vec<Term<'t>>> {
         "PHILOX" | "DEFAULT" => Generator::Philox,
         other => return invalid(format!("there is no algorithm `{other}`")),
     };
-    let ([state], [_, ty]) = (site.exactly()?, &site.result_types()[..]) else {
+    let ([state], [_, ty]) = (site.exactly()?, &site.result_types()?[..]) else {
         return invalid("it has two results");
     };
-    if !matches!((state.dtype(), &state.ty().shape[..]), (DType::U64, [2 | 3])) {
+    // IREE also takes the same bits in other integers.
+    let own = state.ty();
+    let (words, parts) = (own.bytes() / 8, 8 / own.dtype.bytes().min(8));
+    if !own.dtype.is_integer()
+        || own.dtype.is_narrow()
+        || own.shape != [words * parts]
+        || !matches!(words, 2 | 3)
+    {
         return invalid("its state is not two or three ui64");
     }
-    Ok(random_bits(generator, state, ty).to_vec())
+    let grouped = if parts == 1 { state } else { state.reshape(&[words, parts]) };
+    let [next, bits] = random_bits(generator, composite::reinterpret(grouped, DType::U64), ty);
+    Ok(vec![composite::reinterpret(next, own.dtype).reshape(&own.shape), bits])
 }
 
 /// The threefry that JAX exports for a GPU: two words of keys, and two of counters.
@@ -28,14 +37,19 @@ pub(super) fn threefry<'t>(site: &Site<'_, 't>) -> Lowered<Vec<Term<'t>>> {
 
 /// StableHLO gives this no state, so the host has a new one each time.
 pub(super) fn stateless<'t>(site: &Site<'_, 't>) -> Lowered<Term<'t>> {
-    let [a, b, _shape] = site.exactly()?.map(|arg| site.spread(arg));
+    let (a, b, shape) = match (site.args, site.shape) {
+        (&[a, b] | &[a, b, _], Some(shape)) => (a, b, shape.to_vec()),
+        (&[a, b, shape], None) => (a, b, super::shapes::lengths(shape)?),
+        _ => return invalid("it takes two numbers and a shape"),
+    };
+    let [a, b] = [a, b].map(|bound| spread(bound, &shape));
     let results = vec![Type::new(DType::U64, [3])];
     let seed = Call::Host(HostCall { function: HostFunction::Seed, results, has_effect: false });
     let state = site.trace.apply_all(seed.into(), &[])[0];
-    let [_, bits] =
-        random_bits(Generator::Philox, state, &Type::new(DType::U64, &site.ty.shape[..]));
+    site.check()?;
+    let [_, bits] = random_bits(Generator::Philox, state, &Type::new(DType::U64, shape));
 
-    let dtype = site.ty.dtype;
+    let dtype = site.dtype;
     let wide = dtype.accumulator();
     // In [0, 1), with as many digits as the type that it is used in can hold.
     let is_uniform = site.operation.symbol("rng_distribution") == "UNIFORM";

@@ -1,7 +1,8 @@
 //! Reductions over axes and over windows. One whose body is a plain operation for each array becomes
 //! the graph's own `Reduce` or `Pool`, and any other a `Fold`.
 
-use super::site::{Lowered, Site, invalid, unsupported};
+use super::site::{Lowered, Site, invalid, spread, unsupported};
+use crate::composite::Scan;
 use crate::ops::{Binary, Compound, Cumulation, Elementwise, Extent, Fold, Op, Padding, Pool};
 use crate::ops::{Relation, Scatter, Slices, Window};
 use crate::stablehlo::tree::Attribute;
@@ -13,10 +14,8 @@ pub(super) fn reduce<'t>(site: &Site<'_, 't>) -> Lowered<Vec<Term<'t>>> {
     axes.sort_unstable();
     let body = match site.operation.attribute("applies").and_then(Attribute::word) {
         None => site.scalar_bodies::<1>()?[0].clone(),
-        Some(name) => match name.strip_prefix("stablehlo.").and_then(super::elementwise) {
-            Some(op) => {
-                site.trace.scalar_region(&[site.ty.dtype; 2], |x| vec![x[0].with(op, x[1])])
-            }
+        Some(name) => match name.split_once('.').and_then(|(_, stem)| super::elementwise(stem)) {
+            Some(op) => site.trace.scalar_region(&[site.dtype; 2], |x| vec![x[0].with(op, x[1])]),
             None => return unsupported(&format!("by {name}")),
         },
     };
@@ -24,7 +23,7 @@ pub(super) fn reduce<'t>(site: &Site<'_, 't>) -> Lowered<Vec<Term<'t>>> {
 }
 
 fn windows(site: &Site) -> Lowered<(Vec<usize>, Vec<Window>)> {
-    let rank = site.ty.rank();
+    let rank = site.rank;
     Ok((
         site.each("window_dimensions", rank, None)?,
         site.windows(rank, ["base_dilations", "window_dilations"])?,
@@ -65,28 +64,94 @@ fn fold<'t>(
         };
         // Those start from the identity, so any other start is combined in afterwards.
         let is_identity = starts[at].splat() == combiner.identity(result.dtype());
-        Some(if is_identity { result } else { result.with(combiner, site.spread(starts[at])) })
+        Some(if is_identity {
+            result
+        } else {
+            result.with(combiner, spread(starts[at], &result.ty().shape))
+        })
     };
     Ok((0..arrays.len()).map(plain).collect::<Option<_>>().unwrap_or(general))
 }
 
-/// The cumulative sum that JAX lowers to for a GPU, and its kin.
+/// A loop along one axis of some arrays. Its body takes a slice of each and the carries, and returns a slice of
+/// each result and the next carries.
 pub(super) fn scan<'t>(site: &Site<'_, 't>) -> Lowered<Vec<Term<'t>>> {
-    let (&[x, start], [body]) = (site.args, site.regions) else {
-        return unsupported("of several arrays");
+    let [body] = site.regions else { return invalid("it needs a body") };
+    if let &[x, start] = site.args
+        && let Some((combiner, identity)) = plain_step(body, x.dtype())
+        && x.ty().rank() > start.ty().rank()
+    {
+        return cumulative(site, [x, start], combiner, identity);
+    }
+
+    // An input has one more axis than its parameter.
+    let parameters = Vec::from_iter(body.parameters());
+    let is_input = |(arg, ty): &(&Term, &&Type)| arg.ty().rank() > ty.rank();
+    let input_count = site.args.iter().zip(&parameters).take_while(is_input).count();
+    let (inputs, starts) = site.args.split_at(input_count);
+    let (Some(output_count), true) = (
+        body.outputs.len().checked_sub(starts.len()),
+        parameters.len() == site.args.len() + site.captured.len(),
+    ) else {
+        return invalid("its body does not suit its operands");
     };
-    let (ty, step) =
-        (x.ty(), body.outputs.first().filter(|&&it| body.outputs == [it; 2]).map(|&it| &body[it]));
-    let combiner = match step.map(|it| (&it.op, &it.args[..])) {
-        Some((&Op::Elementwise(Elementwise::Binary(op)), [a, b])) if a.index() + b.index() == 1 => {
-            Some(op)
+    let axis = site.number("dimension", None)?;
+    let stacked_ranks = body.results().take(output_count).map(|ty| ty.rank() + 1);
+    if inputs.iter().map(|it| it.ty().rank()).chain(stacked_ranks).any(|rank| axis >= rank) {
+        return invalid("`dimension` is no axis");
+    }
+    let count = match inputs.first() {
+        Some(input) => input.ty().shape[axis],
+        None => site.number("scan_dim_size", None)?,
+    };
+    if inputs.iter().any(|input| input.ty().shape[axis] != count) {
+        return invalid("its inputs differ in length");
+    }
+
+    let mut carries_first = parameters.clone();
+    carries_first[..site.args.len()].rotate_left(input_count);
+    let step = site.trace.region(carries_first, |trace, args| {
+        let mut args = args.to_vec();
+        args[..site.args.len()].rotate_right(input_count);
+        let mut results = trace.inline(body, &args);
+        results.rotate_left(output_count);
+        results
+    });
+    let stacks = Vec::from_iter(inputs.iter().map(|input| input.move_axis(axis, 0)));
+    let rows = stacks.iter().map(|it| Type::new(it.dtype(), &it.ty().shape[1..]));
+    let given = Vec::from_iter(starts.iter().map(|it| it.ty()).chain(rows));
+    site.check()?;
+    if !given.iter().eq(step.parameters().take(given.len()))
+        || !given.iter().zip(step.results()).take(starts.len()).all(|(a, b)| a == b)
+    {
+        return invalid("its body does not suit its operands");
+    }
+    let scan = Scan { count, is_reversed: site.is_set("is_reverse") };
+    let results = scan.apply(site.trace, &step, [starts, &stacks, site.captured]);
+    let results = results.or_else(|error| invalid(error.message()))?;
+    let (carries, outputs) = results.split_at(starts.len());
+    Ok(outputs.iter().map(|it| it.move_axis(0, axis)).chain(carries.iter().copied()).collect())
+}
+
+/// The operation and its identity, if the body of a scan is just that.
+fn plain_step(body: &Region, dtype: DType) -> Option<(Binary, Scalar)> {
+    let step = &body[*body.outputs.first().filter(|&&it| body.outputs == [it; 2])?];
+    match (&step.op, &step.args[..]) {
+        (&Op::Elementwise(Elementwise::Binary(op)), [a, b]) if a.index() + b.index() == 1 => {
+            Some((op, op.identity(dtype)?))
         }
         _ => None,
-    };
-    let Some((combiner, identity)) = combiner.and_then(|op| Some((op, op.identity(ty.dtype)?)))
-    else {
-        return unsupported("with this body");
-    };
+    }
+}
+
+/// The cumulative sum that JAX lowers to for a GPU, and its kin, which need no loop.
+fn cumulative<'t>(
+    site: &Site<'_, 't>,
+    [x, start]: [Term<'t>; 2],
+    combiner: Binary,
+    identity: Scalar,
+) -> Lowered<Vec<Term<'t>>> {
+    let ty = x.ty();
     let cumulation = Cumulation {
         axis: site.axis("dimension", None, ty.rank())?,
         is_reversed: site.is_set("is_reverse"),

@@ -1,8 +1,9 @@
 //! An operation that is being lowered, and how its attributes are read.
 
 use crate::ops::{Op, Padding, Precision, Window};
+use crate::stablehlo::declared::Declared;
 use crate::stablehlo::tree::{Attribute, Operation, field};
-use crate::{Region, Term, Trace, Type};
+use crate::{DType, Region, Term, Trace, Type};
 use std::str::FromStr;
 
 pub(in crate::stablehlo) enum Refusal {
@@ -14,6 +15,7 @@ pub(in crate::stablehlo) enum Refusal {
 pub(super) type Lowered<T> = Result<T, Refusal>;
 
 /// An operation, with all that it needs from around it.
+#[derive(Clone, Copy)]
 pub(in crate::stablehlo) struct Site<'a, 't> {
     pub trace: &'t Trace,
     pub operation: &'a Operation,
@@ -22,8 +24,10 @@ pub(in crate::stablehlo) struct Site<'a, 't> {
     pub regions: &'a [Region],
     /// The values from outside that its regions use.
     pub captured: &'a [Term<'t>],
-    /// The type that its first result is declared to have.
-    pub ty: &'a Type,
+    /// What its first result is declared to have. A dynamic shape is `None`.
+    pub dtype: DType,
+    pub rank: usize,
+    pub shape: Option<&'a [usize]>,
     pub default: Precision,
     /// How many devices the program says that it is for.
     pub device_count: usize,
@@ -40,7 +44,21 @@ pub(super) fn unsupported<T>(what: &str) -> Lowered<T> {
 fn numbers<T: FromStr>(name: &str, attribute: &Attribute) -> Lowered<Vec<T>> {
     let parse =
         |word: &str| word.parse().or_else(|_| invalid(format!("`{name}` cannot hold {word}")));
-    attribute.words().into_iter().map(parse).collect()
+    let mut words = attribute.words();
+    // One number may stand for all.
+    if let (&[word], Attribute::Dense(_, Declared::Array(ty))) = (&words[..], attribute) {
+        words = vec![word; ty.len().min(2 * Type::MAX_RANK + 1)];
+    }
+    words.into_iter().map(parse).collect()
+}
+
+/// `term`, or if it has no axes, copies of it in `shape`.
+pub(super) fn spread<'t>(term: Term<'t>, shape: &[usize]) -> Term<'t> {
+    if term.ty().rank() == 0 && !shape.is_empty() { term.broadcast(shape, &[]) } else { term }
+}
+
+fn dynamic<T>() -> Lowered<T> {
+    unsupported("with a dynamic result")
 }
 
 impl<'t> Site<'_, 't> {
@@ -52,18 +70,37 @@ impl<'t> Site<'_, 't> {
         self.args.try_into().or_else(|_| invalid(format!("it takes {N} operands")))
     }
 
-    /// `term`, or if it has no axes, copies of it in the shape of the result.
-    pub(super) fn spread(&self, term: Term<'t>) -> Term<'t> {
-        if term.ty().rank() == 0 && self.ty.rank() > 0 {
-            term.broadcast(&self.ty.shape, &[])
-        } else {
-            term
-        }
+    /// The type of its first result, for an operation whose operands do not give that.
+    pub(super) fn ty(&self) -> Lowered<Type> {
+        self.shape.map_or_else(dynamic, |shape| Ok(Type::new(self.dtype, shape)))
     }
 
-    /// The types that its results are declared to have, which have been found to be supported.
-    pub(super) fn result_types(&self) -> Vec<Type> {
-        self.operation.types.iter().flatten().cloned().collect()
+    /// The same of all its results.
+    pub(super) fn result_types(&self) -> Lowered<Vec<Type>> {
+        self.operation.types.iter().map(|it| it.ty().cloned().map_or_else(dynamic, Ok)).collect()
+    }
+
+    /// `results`, and zeros for any more that it declares, such as a status or a workspace.
+    pub(super) fn with_spare_results(&self, mut results: Vec<Term<'t>>) -> Lowered<Vec<Term<'t>>> {
+        let spare = self.result_types()?.into_iter().skip(results.len());
+        results.extend(spare.map(|ty| self.trace.zeros(&ty)));
+        Ok(results)
+    }
+
+    /// What the operation `name` gives in its place.
+    pub(super) fn as_operation(&self, name: &str) -> Lowered<Vec<Term<'t>>> {
+        super::rule(name)
+            .map_or_else(|| unsupported(&format!("by {name}")), |rule| rule.apply(self))
+    }
+
+    /// The result of its one region on its operands.
+    pub(super) fn inlined(&self) -> Option<Vec<Term<'t>>> {
+        let [body] = self.regions else { return None };
+        // A region with no parameters of its own uses the operands by their names.
+        let has_own = body.parameters().count() > self.captured.len();
+        let args = [if has_own { self.args } else { &[] }, self.captured].concat();
+        let is_suited = body.parameters().cloned().eq(args.iter().map(|arg| arg.ty()));
+        is_suited.then(|| self.trace.inline(body, &args))
     }
 
     /// One of the options of a custom call.
@@ -92,10 +129,18 @@ impl<'t> Site<'_, 't> {
         if let (None, Some(default)) = (self.operation.attribute(name), default) {
             return Ok(vec![default; count]);
         }
-        match (self.list::<T>(name)?, self.required(name)?) {
-            (list, _) if list.len() == count => Ok(list),
-            (list, Attribute::Dense(..)) if list.len() == 1 => Ok(vec![list[0].clone(); count]),
+        match self.list::<T>(name)? {
+            list if list.len() == count => Ok(list),
             _ => invalid(format!("`{name}` needs {count} numbers")),
+        }
+    }
+
+    pub(super) fn float(&self, name: &str, default: Option<f64>) -> Lowered<f64> {
+        // MLIR writes an f32 in hex if it has no short decimal form.
+        let hex = self.operation.symbol(name).strip_prefix("0x");
+        match hex.and_then(|digits| u32::from_str_radix(digits, 16).ok()) {
+            Some(bits) => Ok(f32::from_bits(bits).into()),
+            None => Ok(self.each(name, 1, default)?[0]),
         }
     }
 

@@ -94,6 +94,7 @@ fn lacking(name: &str) -> Diagnostic {
 /// An argument in the form that the driver copies into a parameter.
 pub(super) enum Parameter {
     Scalar(u64),
+    Struct(Vec<u8>),
     TensorMap(Box<EncodedMap>),
 }
 
@@ -101,6 +102,7 @@ impl Parameter {
     pub fn new(gpu: &Gpu, argument: &Argument) -> Result<Self> {
         Ok(match argument {
             Argument::Scalar { bits, .. } => Self::Scalar(bits.to_le()),
+            Argument::Struct(bytes) => Self::Struct(bytes.clone()),
             Argument::TensorMap(map) => Self::TensorMap(encode(gpu, map)?),
         })
     }
@@ -108,6 +110,7 @@ impl Parameter {
     pub fn as_mut_ptr(&mut self) -> *mut c_void {
         match self {
             Self::Scalar(bits) => std::ptr::from_mut(bits).cast(),
+            Self::Struct(bytes) => bytes.as_mut_ptr().cast(),
             Self::TensorMap(map) => map.0.as_mut_ptr().cast(),
         }
     }

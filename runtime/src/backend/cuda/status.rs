@@ -44,6 +44,19 @@ pub(super) fn diagnose(api: &Api, failure: Failure) -> Diagnostic {
             "a kernel faulted, and this process can no longer use the GPU",
             "run the same program on the device `sim`, which names the kernel and the line",
         ),
+        // MPS_CONNECTION_FAILED, MPS_RPC_FAILURE, MPS_SERVER_NOT_READY
+        805..=807 => (
+            Code::MpsFailed,
+            "the MPS daemon or its server does not answer",
+            "restart MPS with `echo quit | sudo nvidia-cuda-mps-control; sudo nvidia-cuda-mps-control -d`, \
+             or do without it by setting CUDA_MPS_PIPE_DIRECTORY to an empty folder",
+        ),
+        // MPS_MAX_CLIENTS_REACHED, MPS_MAX_CONNECTIONS_REACHED
+        808 | 809 => (
+            Code::MpsFailed,
+            "the MPS server has no room for another client",
+            "stop some of MPS's clients, or give each fewer connections by CUDA_DEVICE_MAX_CONNECTIONS",
+        ),
         // MPS_CLIENT_TERMINATED, EXTERNAL_DEVICE
         810 | 911 => (
             Code::DevicePoisoned,

@@ -165,7 +165,7 @@ impl Launch {
     pub fn scalars(&self) -> impl Iterator<Item = u64> {
         self.arguments.iter().filter_map(|argument| match argument {
             Argument::Scalar { bits, .. } => Some(*bits),
-            Argument::TensorMap(_) => None,
+            Argument::Struct(_) | Argument::TensorMap(_) => None,
         })
     }
 
@@ -251,7 +251,7 @@ fn argument(context: &mut Context, value: &[u8]) -> Result<Argument> {
         return Ok(Argument::TensorMap(Box::new(tensor_map::decode(context, value)?)));
     }
     if value.len() > size_of::<u64>() {
-        return Err(Error::unmodelled(Status::NotSupported, "a parameter of over 8 bytes"));
+        return Ok(Argument::Struct(value.to_vec()));
     }
     let bits = value.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
     Ok(Argument::Scalar { bits, bytes: value.len() as u8 })
@@ -260,14 +260,22 @@ fn argument(context: &mut Context, value: &[u8]) -> Result<Argument> {
 /// The allocations that the arguments point into. The simulator would let a kernel reach those of
 /// other contexts too, so that is refused here.
 fn allocations_behind(context: &Context, arguments: &[Argument]) -> Result<Vec<u64>> {
-    let mut allocations = Vec::new();
+    let mut words = Vec::new();
     for argument in arguments {
-        let bits = match argument {
-            Argument::Scalar { bits, .. } => *bits,
-            Argument::TensorMap(map) => {
-                context.holder(map.address, map.span().try_into().unwrap_or(usize::MAX))?
+        match argument {
+            Argument::Scalar { bits, .. } => words.push(*bits),
+            Argument::Struct(bytes) => {
+                words.extend(bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes))
             }
-        };
+            Argument::TensorMap(map) => {
+                words.push(
+                    context.holder(map.address, map.span().try_into().unwrap_or(usize::MAX))?,
+                );
+            }
+        }
+    }
+    let mut allocations = Vec::new();
+    for bits in words {
         match context.allocation_at(bits) {
             Some(allocation) => allocations.push(allocation.start),
             None => require(

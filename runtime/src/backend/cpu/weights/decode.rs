@@ -1,7 +1,6 @@
 //! Widens stored weights to f32, a group at a time. All of it is inlined into the
 //! [kernels](super::kernels), where a group is a few vector registers.
 
-use crate::backend::cpu::scratch::CACHE_LINE_BYTES;
 use crate::backend::cpu::simd::prefetch;
 use half::f16;
 use minxla_compiler::composite::quantised::{GROUP_LEN, NIBBLE_ZERO};
@@ -10,8 +9,7 @@ use pulp::bytemuck::pod_read_unaligned;
 
 pub(super) type Group = [f32; GROUP_LEN];
 
-/// How many bytes before its turn a weight is asked for. The processor's own prefetcher stops at
-/// the end of each page.
+/// How many bytes before its turn a code is asked for. Floats come faster if that is left to the processor.
 const PREFETCH_DISTANCE: usize = 1024;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -109,7 +107,6 @@ impl<'a> Part<'a> {
     ) {
         let (groups, rest) = self.groups();
         for (number, bytes) in groups.iter().enumerate() {
-            prefetch_after(bytes);
             visitor.visit(number, widen(bytes), None);
         }
         if !rest.is_empty() {
@@ -128,7 +125,7 @@ impl<'a> Part<'a> {
         let first_scale = (self.line * self.weights.len + self.first) / GROUP_LEN;
         let scaled = self.groups().0.iter().zip(&self.weights.scales[first_scale..]);
         for (number, (bytes, &scale)) in scaled.enumerate() {
-            prefetch_after(bytes);
+            prefetch(bytes.as_ptr().wrapping_add(PREFETCH_DISTANCE));
             visitor.visit(number, widen(bytes), Some(from_bf16(scale)));
         }
     }
@@ -224,11 +221,4 @@ fn widen_int4(bytes: &[u8; GROUP_LEN / 2]) -> Group {
         group[HALF + at] = value(words[at] >> 4);
     }
     group
-}
-
-#[inline(always)]
-fn prefetch_after<const BYTES: usize>(group: &[u8; BYTES]) {
-    for offset in (0..BYTES).step_by(CACHE_LINE_BYTES) {
-        prefetch(group.as_ptr().wrapping_add(PREFETCH_DISTANCE + offset));
-    }
 }

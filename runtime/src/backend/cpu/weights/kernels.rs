@@ -11,6 +11,8 @@ pub(super) const PANEL: usize = WeightProduct::PANEL_ROWS;
 pub(super) const TASK_ROWS: usize = 48;
 /// The widened weights of a tile, of this many columns, stay in the L1 cache.
 const DEPTH: usize = 512;
+/// A core reads memory faster from several places in turn, since its prefetcher runs ahead in each.
+const STREAMS: usize = 2;
 
 /// `sums[j] = Σk x[k] × weights[first + j, k]`
 pub(super) struct Dots<'a> {
@@ -54,10 +56,14 @@ impl WithSimd for Dots<'_> {
         let (x, last) = self.x.as_chunks();
         let mut rest = [0.0; GROUP_LEN];
         rest[..last.len()].copy_from_slice(last);
-        for (line, sum) in (self.first..).zip(self.sums) {
-            let mut dot = Dot { simd, x, rest: &rest, sum: simd.splat_f32s(0.0) };
-            self.weights.scan::<S>(line, 0, self.x.len(), &mut dot);
-            *sum = simd.reduce_sum_f32s(dot.sum);
+        let count = self.sums.len();
+        let stream_len = count.div_ceil(STREAMS);
+        for step in 0..stream_len {
+            for row in (step..count).step_by(stream_len) {
+                let mut dot = Dot { simd, x, rest: &rest, sum: simd.splat_f32s(0.0) };
+                self.weights.scan::<S>(self.first + row, 0, self.x.len(), &mut dot);
+                self.sums[row] = simd.reduce_sum_f32s(dot.sum);
+            }
         }
     }
 }

@@ -1,11 +1,7 @@
 //! Einstein's notation for sums of products.
 
-use super::Array;
-use super::promotion::promote;
-use crate::{DType, Precision};
-use minxla_compiler::Term;
-use minxla_compiler::ops::{Binary, Dot, Relation};
-use std::borrow::Borrow;
+use crate::ops::{Binary, Dot, Precision, Relation};
+use crate::{DType, Term};
 use std::collections::BTreeMap;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,25 +53,29 @@ impl<'t> Factor<'t> {
     }
 
     /// The product, summed over the shared labels that are not `needed`.
-    fn times(self, other: Self, needed: &[Label]) -> Self {
+    fn times(self, other: Self, needed: &[Label], precision: Precision) -> Self {
         let (shared, own): (Vec<_>, Vec<_>) = self.1.iter().partition(|it| other.1.contains(it));
         let (batch, summed): (Vec<_>, Vec<_>) = shared.iter().partition(|it| needed.contains(it));
         let dot = Dot {
             batch: [self.axes(&batch), other.axes(&batch)],
             contracting: [self.axes(&summed), other.axes(&summed)],
-            precision: Precision::Full,
+            precision,
         };
         let theirs = other.1.iter().copied().filter(|it| !shared.contains(it));
         Self(self.0.with(dot, other.0), batch.into_iter().chain(own).chain(theirs).collect())
     }
 }
 
-fn einsum<'t>(formula: &str, args: &[Term<'t>]) -> Result<Term<'t>, String> {
+/// NumPy's `einsum` of arrays with one element type. The two with the smallest product are multiplied first.
+pub fn einsum<'t>(
+    formula: &str,
+    args: &[Term<'t>],
+    precision: Precision,
+) -> Result<Term<'t>, String> {
     let (inputs, output) = formula.split_once("->").map_or((formula, None), |(a, b)| (a, Some(b)));
     if inputs.split(',').count() != args.len() {
         return Err(format!("`{formula}` is for {} arrays", inputs.split(',').count()));
     }
-    let dtype = args.iter().map(|arg| arg.dtype()).fold(DType::Bool, promote);
     let (mut factors, mut sizes) = (Vec::new(), BTreeMap::new());
     for (text, arg) in inputs.split(',').zip(args) {
         let (shape, own) =
@@ -95,7 +95,7 @@ fn einsum<'t>(formula: &str, args: &[Term<'t>]) -> Result<Term<'t>, String> {
                 }
             }
         }
-        factors.push(Factor(arg.convert(dtype), own));
+        factors.push(Factor(*arg, own));
     }
     let is_unnamed = |label: &&Label| matches!(label, Label::Unnamed(_));
     let uses =
@@ -138,26 +138,8 @@ fn einsum<'t>(formula: &str, args: &[Term<'t>]) -> Result<Term<'t>, String> {
         let is_idle = |other: &[Label], label| !needed.contains(&label) && !other.contains(&label);
         let a = a.without(|_, label| is_idle(&b.1, label));
         let b = b.without(|_, label| is_idle(&a.1, label));
-        factors.insert(pair[0], a.times(b, &needed));
+        factors.insert(pair[0], a.times(b, &needed, precision));
     }
     let last = factors.remove(0).without(|_, label| !output.contains(&label));
     Ok(last.0.transpose(&last.axes(&output)))
-}
-
-impl Array {
-    /// NumPy's `einsum`, with `...`, repeated letters, and the result left implicit or not. Of several
-    /// arrays, the two with the smallest product are multiplied first.
-    ///
-    /// ```
-    /// # use minxla::{Array, DType};
-    /// let x = Array::arange(4, DType::F32).reshape([2, 2]);
-    /// assert_eq!(Array::einsum("ij,kj->ik", &[&x, &x]).to_vec::<f32>()?, [1.0, 3.0, 3.0, 13.0]);
-    /// assert_eq!(Array::einsum("ii->i", &[&x]).to_vec::<f32>()?, [0.0, 3.0]);
-    /// # Ok::<(), minxla::Diagnostic>(())
-    /// ```
-    #[track_caller]
-    pub fn einsum(formula: &str, arrays: &[impl Borrow<Array>]) -> Self {
-        let arrays = Vec::from_iter(arrays.iter().map(Borrow::borrow));
-        Self::compose("einsum", &arrays, |_, args| einsum(formula, args))
-    }
 }
