@@ -1,6 +1,6 @@
 //! Converses with a language model of the Llama family.
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail};
 use clap::Parser;
 use minxla::random::{self, Sampling};
 use minxla::{Array, Device, jit};
@@ -8,7 +8,7 @@ use minxla_examples::llama::{self, Llama, Reader};
 use minxla_examples::template::{self, Message, Template};
 use minxla_examples::{Bits, Float, On, hub, read_optional_json, tokenizer};
 use serde::Deserialize;
-use std::io::{IsTerminal, Write};
+use std::io::{BufRead, IsTerminal, Write};
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::Instant;
@@ -97,7 +97,10 @@ fn chat(args: &Args, device: &Device) -> Result<String> {
         let mut text = encoding.get_ids().to_vec();
         let (asked, room) = (text.len(), slots.saturating_sub(text.len()));
         let most = args.tokens.unwrap_or(USUAL_TOKENS.min(room).max(1));
-        ensure!(most <= room, "{asked} tokens so far and {most} more exceed the cache of {slots}");
+        if most > room {
+            messages.pop();
+            bail!("{asked} tokens so far and {most} more exceed the cache of {slots}");
+        }
 
         let (mut said, mut words) = (String::new(), tokenizer.decode_stream(true));
         let (mut steps, mut read) = (Vec::new(), 0);
@@ -127,14 +130,21 @@ fn chat(args: &Args, device: &Device) -> Result<String> {
     if let Some(prompt) = &args.prompt {
         return answer(prompt.clone()).map(|()| String::new());
     }
+    let is_terminal = std::io::stdin().is_terminal();
+    let mut lines = std::io::stdin().lock().split(b'\n');
     loop {
-        if std::io::stdin().is_terminal() {
+        if is_terminal {
             eprint!("> ");
         }
-        let Some(line) = std::io::stdin().lines().next() else { return Ok(String::new()) };
-        match line?.trim_start_matches('\u{feff}').trim() {
-            "" => {}
-            question => answer(question.into())?,
+        let Some(line) = lines.next().transpose()? else { return Ok(String::new()) };
+        let outcome = match String::from_utf8_lossy(&line).trim_start_matches('\u{feff}').trim() {
+            "" => Ok(()),
+            question => answer(question.into()),
+        };
+        match outcome {
+            // The conversation so far is still there for a shorter question.
+            Err(why) if is_terminal => eprintln!("{why:#}"),
+            outcome => outcome?,
         }
     }
 }

@@ -119,12 +119,14 @@ fn transcribe(args: &Args, device: &Device) -> Result<String> {
     let folder = hub::model(&args.model, &["generation_config.json"])?;
     let tokens: Tokens = read_json(&folder.join("generation_config.json"), "Whisper's tokens")?;
     let mut language = None;
-    if let Some(code) =
-        args.language.as_ref().filter(|&it| it != "en" || !tokens.lang_to_id.is_empty())
-    {
+    let code = args.language.as_deref().map(str::to_lowercase);
+    if let Some(code) = code.filter(|it| it != "en" || !tokens.lang_to_id.is_empty()) {
         let token = tokens.lang_to_id.get(&format!("<|{code}|>"));
-        language =
-            Some(*token.with_context(|| format!("the model does not know the language {code}"))?);
+        let known =
+            Vec::from_iter(tokens.lang_to_id.keys().map(|it| it.trim_matches(['<', '|', '>'])));
+        let unknown =
+            || format!("the model does not know the language {code}, only {}", known.join(" "));
+        language = Some(*token.with_context(unknown)?);
     }
     let (model, tokenizer) = (Whisper::load(&folder, device)?, tokenizer(&folder)?);
     eprintln!("running on {device}");

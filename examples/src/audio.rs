@@ -4,6 +4,7 @@ use anyhow::{Context, Result, ensure};
 use minxla::{Array, DType, Device, fft, jit};
 use std::f64::consts::TAU;
 use std::io::ErrorKind;
+use std::ops::RangeInclusive;
 use std::path::Path;
 use symphonia::core::audio::SampleBuffer;
 use symphonia::core::errors::Error;
@@ -19,8 +20,8 @@ const HOP: usize = 160;
 const WINDOW_SECONDS: usize = 30;
 /// The frames of those.
 pub const WINDOW_FRAMES: usize = WINDOW_SECONDS * RATE / HOP;
-/// The highest rate that recorders have.
-const MAX_RATE: usize = 768_000;
+/// The rates that recorders have.
+const RATES: RangeInclusive<usize> = 1000..=768_000;
 
 /// A recording, with its channels mixed.
 pub struct Recording {
@@ -28,6 +29,16 @@ pub struct Recording {
     pub samples: Vec<f32>,
     /// How many make a second.
     pub rate: usize,
+}
+
+/// The four bytes at `offset` in the chunk of a WAV `file` that has this `name`.
+fn field<'a>(file: &'a mut [u8], name: &[u8; 4], offset: usize) -> Option<&'a mut [u8; 4]> {
+    let mut at = 12;
+    while file.get(at..at + 4)? != name {
+        let length = u32::from_le_bytes(*file.get(at + 4..)?.first_chunk()?) as usize;
+        at += 8 + length.next_multiple_of(2);
+    }
+    file.get_mut(at + offset..)?.first_chunk_mut()
 }
 
 impl Recording {
@@ -39,14 +50,22 @@ impl Recording {
             .with_context(|| format!("{} is no WAV file that can be read", path.display()))
     }
 
-    fn decode(bytes: Vec<u8>) -> Result<Self> {
+    fn decode(mut bytes: Vec<u8>) -> Result<Self> {
+        // The reader panics at a rate of 0.
+        let rate = field(&mut bytes, b"fmt ", 12).context("it has no format")?;
+        let rate = u32::from_le_bytes(*rate) as usize;
+        ensure!(RATES.contains(&rate), "it has {rate} samples a second");
+        // A recorder that was cut off has not filled in the lengths. These mean "to the end".
+        if let Some(length @ [0, 0, 0, 0]) = field(&mut bytes, b"data", 4) {
+            *length = [0xFF; 4];
+            bytes[4..8].fill(0xFF);
+        }
+
         let source =
             MediaSourceStream::new(Box::new(std::io::Cursor::new(bytes)), Default::default());
         let mut reader =
             symphonia::default::formats::WavReader::try_new(source, &Default::default())?;
         let format = &reader.default_track().context("it has no sound")?.codec_params;
-        let rate = format.sample_rate.unwrap_or(0) as usize;
-        ensure!((1..=MAX_RATE).contains(&rate), "it has {rate} samples a second");
         let mut decoder = symphonia::default::get_codecs().make(format, &Default::default())?;
 
         let mut samples = Vec::new();
@@ -64,6 +83,9 @@ impl Recording {
         }
         ensure!(!samples.is_empty(), "it has no samples");
         ensure!(samples.iter().all(|it| it.is_finite()), "some samples are not finite");
+        // Some programs save floats on the scale of 16-bit integers.
+        let peak = samples.iter().fold(1.0, |peak, it| it.abs().max(peak));
+        samples.iter_mut().for_each(|it| *it /= peak);
         Ok(Self { samples, rate })
     }
 

@@ -139,7 +139,7 @@ fn endless_loops_and_traps_are_reported() {
 
 #[test]
 fn nothing_runs_with_part_of_its_meaning_ignored() {
-    fails("add.sat.s32 %r0, %t, 1;", Code::PtxUnsupported);
+    fails("mad.hi.sat.s32 %r0, %t, 1, 1;", Code::PtxUnsupported);
     fails("mbarrier.arrive.relaxed.cta.shared.b64 _, [tile];", Code::PtxUnsupported);
     fails("wgmma.fence.sync.aligned;", Code::PtxInvalid);
     fails("add.u64 %r0, %t, 1;", Code::PtxInvalid);

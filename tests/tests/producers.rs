@@ -60,6 +60,77 @@ fn hlo_with_layouts_fusions_and_library_calls() {
     );
 }
 
+/// HLO whose entry takes `x` and has these `lines`.
+fn entry(lines: &str) -> String {
+    format!("ENTRY main {{\n x = f32[2,2] parameter(0)\n{lines}\n}}")
+}
+
+#[test]
+fn options_of_custom_calls_in_mlirs_syntax() {
+    let solve = |uplo: u8| {
+        entry(&format!(
+            r#"y = f32[2,2] custom-call(x, x), custom_call_target="lapack_strsm_ffi",
+               backend_config={{diag = 85 : ui8, side = 76 : ui8, trans_x = 78 : ui8, uplo = {uplo} : ui8}}"#
+        ))
+    };
+    check(&solve(b'L'), &[&[1.0, 2.0, 0.0, -2.0]]);
+    check(&solve(b'U'), &[&[-5.0, -6.0, 3.0, 4.0]]);
+}
+
+#[test]
+fn hlos_constants_and_bitcasts() {
+    let constants = "c = (s32[2], (f32[])) constant(({0x10, 3}, (2.5)))";
+    check(&entry(constants), &[&[16.0, 3.0], &[2.5]]);
+    let flags = "p = pred[4] constant({1, 1, 0, 0})\n y = s32[1] bitcast(p)";
+    check(&entry(flags), &[&[257.0]]);
+    let by_bits = "before {\n a = f32[] parameter(0)\n b = f32[] parameter(1)\n i = s32[] bitcast(a)
+        j = s32[] bitcast(b)\n r = pred[] compare(i, j), direction=GT\n}\n";
+    let sort = entry("y = f32[2,2] sort(x), dimensions={1}, to_apply=before");
+    check(&format!("{by_bits}{sort}"), &[&[2.0, 1.0, 4.0, 3.0]]);
+
+    for (lines, expected) in [
+        ("c = s32[3] constant({7})", "1 numbers do not fill"),
+        ("u = f32[] async-update(u)\n d = f32[] async-done(u)", "`u` is not defined"),
+        (
+            r#"y = f32[2,2] custom-call(x, x), custom_call_target="__cublas$gemm", backend_config={"beta":1,}"#,
+            "`backend_config` cannot be read",
+        ),
+    ] {
+        let error = Program::parse(entry(lines), Precision::Full).unwrap_err();
+        assert!(error.to_string().contains(expected), "{error}");
+    }
+}
+
+#[test]
+fn custom_calls_with_shapes_for_operands() {
+    let text = r#"func.func @main(%x: tensor<2x2xf32>) -> (tensor<?x?xf32>, tensor<?x?xf32>) {
+      %k = stablehlo.constant dense<1> : tensor<i32>
+      %top:2 = stablehlo.custom_call @stablehlo.dynamic_top_k(%x, %k)
+        : (tensor<2x2xf32>, tensor<i32>) -> (tensor<?x?xf32>, tensor<?x?xi32>)
+      %shape = stablehlo.constant dense<2> : tensor<2xi32>
+      %none = stablehlo.constant dense<> : tensor<0xi32>
+      %a = stablehlo.constant dense<[[4.0, 2.0], [2.0, 5.0]]> : tensor<2x2xf32>
+      %l:2 = stablehlo.custom_call @lapack_spotrf_ffi(%a, %shape, %none)
+        {indices_of_shape_operands = dense<[1, 2]> : tensor<2xi64>, mhlo.backend_config = {uplo = 76 : ui8}}
+        : (tensor<2x2xf32>, tensor<2xi32>, tensor<0xi32>) -> (tensor<?x?xf32>, tensor<i32>)
+      return %top#0, %l#0 : tensor<?x?xf32>, tensor<?x?xf32>
+    }"#;
+    check(text, &[&[2.0, 4.0], &[2.0, 0.0, 1.0, 2.0]]);
+}
+
+#[test]
+fn a_ragged_product_ignores_what_is_in_no_group() {
+    let text = r#"func.func @main(%x: tensor<2x2xf32>) -> tensor<1x2x1xf32> {
+      %y = stablehlo.constant dense<[[10.0], [0x7FC00000]]> : tensor<2x1xf32>
+      %sizes = stablehlo.constant dense<1> : tensor<1xi32>
+      %z = "mhlo.ragged_dot"(%x, %y, %sizes) <{ragged_dot_dimension_numbers = #mhlo.ragged_dot<
+        dot_dimension_numbers = <lhs_contracting_dimensions = [1], rhs_contracting_dimensions = [0]>,
+        lhs_ragged_dimensions = [1]>}> : (tensor<2x2xf32>, tensor<2x1xf32>, tensor<1xi32>) -> tensor<1x2x1xf32>
+      return %z : tensor<1x2x1xf32>
+    }"#;
+    check(text, &[&[10.0, 30.0]]);
+}
+
 #[test]
 fn a_mistake_in_hlo_is_shown_in_its_place() {
     for (from, to, code, expected) in [

@@ -133,6 +133,17 @@ impl Parser<'_> {
         Ok((name, if self.takes("=") { self.typed_attribute()? } else { Attribute::Opaque }))
     }
 
+    /// A field of a ragged product's axes. MHLO nests those of a plain product, and CHLO does not.
+    fn ragged_fields(&mut self) -> Parsed<Vec<(String, Attribute)>> {
+        if !self.takes("dot_dimension_numbers") {
+            return Ok(vec![self.field()?]);
+        }
+        self.expect("=")?;
+        self.takes("#mhlo.dot");
+        self.expect("<")?;
+        self.until(">", Self::field)
+    }
+
     /// An attribute within brackets, where a colon can only bring its type or the rest of a range.
     fn typed_attribute(&mut self) -> Parsed<Attribute> {
         let mut parts = vec![self.attribute()?];
@@ -173,10 +184,11 @@ impl Parser<'_> {
         let word = self.word()?;
         let dialect = ["#stablehlo", "#mhlo", "#chlo"].into_iter().find(|it| word.starts_with(it));
         match dialect.map(|dialect| &word[dialect.len()..]) {
-            Some(".dot" | ".dot_algorithm" | ".gather" | ".scatter" | ".ragged_dot")
-                if self.takes("<") =>
-            {
+            Some(".dot" | ".dot_algorithm" | ".gather" | ".scatter") if self.takes("<") => {
                 return self.until(">", Self::field).map(Attribute::Record);
+            }
+            Some(".ragged_dot") if self.takes("<") => {
+                return Ok(Attribute::Record(self.until(">", Self::ragged_fields)?.concat()));
             }
             Some(".conv") if self.takes("<") => {
                 if self.takes("raw") {

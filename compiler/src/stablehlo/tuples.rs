@@ -88,8 +88,12 @@ impl Flattening {
                 .member(operation)
                 .ok_or_else(|| operation.invalid("there is no such member"))?,
         };
-        let count = declared.leaves().len();
-        if alias.leaves.len() != count || alias.declared != *declared {
+        let members = operation.operands.iter().filter_map(|operand| self.aliases.get(operand));
+        let is_suited = match &*operation.name {
+            TUPLE => members.flat_map(|it| it.declared.leaves()).eq(declared.leaves()),
+            _ => alias.declared == *declared,
+        };
+        if !is_suited || alias.leaves.len() != declared.leaves().len() {
             return Err(operation.invalid(format!("its result is not of the type {declared}")));
         }
         self.aliases.insert((name.clone(), 0), alias);

@@ -13,6 +13,8 @@ use std::sync::Mutex;
 const MAX_BYTES: usize = 32 << 20;
 /// This many are kept whatever they take, so that a few huge programs can take turns.
 const MIN_ENTRIES: usize = 16;
+/// More uses do not count, or an entry that was once hot would outlast as many evictions of those that now are.
+const MAX_USES: u64 = 8;
 
 /// What takes memory in a cache.
 pub(crate) trait Footprint {
@@ -48,7 +50,7 @@ impl<K: Hash + Eq, V: Clone + Footprint> ProgramCache<K, V> {
     pub fn get(&self, key: &K) -> Option<V> {
         let entries = &mut *lock(&self.0);
         let entry = entries.by_key.get_mut(key)?;
-        entry.uses += 1;
+        entry.uses = MAX_USES.min(entry.uses + 1);
         entry.priority = entries.age + entry.uses;
         Some(entry.value.clone())
     }
@@ -56,7 +58,8 @@ impl<K: Hash + Eq, V: Clone + Footprint> ProgramCache<K, V> {
     /// Keeps `value`, unless another thread has left one for `key` first. Returns the one that it keeps.
     pub fn insert(&self, key: K, value: V) -> V {
         let mut entries = lock(&self.0);
-        let evicted = entries.make_room();
+        let is_new = !entries.by_key.contains_key(&key);
+        let evicted = if is_new { entries.make_room() } else { Vec::new() };
         entries.insertions += 1;
         let entry = Entry { value, uses: 1, priority: entries.age + 1, number: entries.insertions };
         let kept = entries.by_key.entry(key).or_insert(entry).value.clone();
@@ -118,6 +121,23 @@ mod tests {
         }
         assert_eq!(cache.with_keys(|keys| keys.count()), 101);
         assert!(cache.get(&-2).is_none());
+    }
+
+    #[test]
+    fn entries_that_were_once_hot_soon_give_way() {
+        let cache = ProgramCache::default();
+        for key in 1..MIN_ENTRIES {
+            cache.insert(key, MAX_BYTES);
+            (0..1000).for_each(|_| assert!(cache.get(&key).is_some()));
+        }
+        let mut misses = 0;
+        for key in [100, 101].repeat(500) {
+            if cache.get(&key).is_none() {
+                misses += 1;
+                cache.insert(key, MAX_BYTES);
+            }
+        }
+        assert!(misses <= 2 * MAX_USES, "{misses}");
     }
 
     #[test]

@@ -256,15 +256,21 @@ impl Checkpoint {
     }
 
     /// A tree like `template` with the arrays that are under its paths. Each must have the template's shape,
-    /// once a layer's weight has been transposed from `layout`. The template is not computed.
+    /// once a layer's weight has been transposed from `layout`. The template is not computed. Unlike with
+    /// [`restore`](super::restore), types and devices are the checkpoint's, and no array may be missing.
     #[track_caller]
     pub fn restore<T: Tree>(&self, template: &T, layout: Layout) -> Result<T> {
         let mut nodes = Vec::new();
         for leaf in tree::leaves(template) {
             let name = name(&leaf.path);
             let mut array = self.stored(name)?;
-            if leaf.role == Role::OutputsLast && layout == Layout::OutputsFirst {
-                array = pytorch::outputs_last(&array, &Conv::new());
+            let options = match leaf.role {
+                Role::OutputsLast => Some(Conv::new()),
+                Role::Transposed { groups } => Some(Conv::new().transposed().groups(groups)),
+                Role::Plain | Role::Statistic | Role::Optional => None,
+            };
+            if let (Some(options), Layout::OutputsFirst) = (options, layout) {
+                array = pytorch::outputs_last(&array, &options);
             }
             let (found, wanted) = (array.shape()?, leaf.array.shape()?);
             if found != wanted {

@@ -124,6 +124,10 @@ fn check_stored(path: &Path, header: &safetensors::Header, leaf: &Leaf) -> Resul
             ))
             .with_fix(fix));
     }
+    if matches!(leaf.role, Role::Transposed { .. }) && header.is_from_pytorch() {
+        let why = format!("`{name}` is {stored}, which may be in PyTorch's order of axes");
+        return Err(file::invalid(path, why).with_fix("read the file with `io::Checkpoint`"));
+    }
     if stored != *wanted {
         return Err(file::invalid(path, format!("`{name}` is {stored}, not {wanted}")));
     }

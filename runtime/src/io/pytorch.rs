@@ -6,6 +6,7 @@
 //! |---|---|---|
 //! | Dense | `[inputs, outputs]` | `[outputs, inputs]` |
 //! | Convolution | `[spatial.., inputs, outputs]` | `[outputs, inputs, spatial..]` |
+//! | Transposed convolution | The same | `[inputs, outputs of a group, spatial..]` |
 //!
 //! A file from PyTorch cannot simply be transposed, since it does not name the class of a layer, and
 //! some, such as the `Conv1D` of GPT-2 in `transformers`, store ours.
@@ -20,7 +21,6 @@ pub(super) fn outputs_last(weight: &Array, options: &Conv) -> Array {
         let [first, second, ref spatial @ ..] = shape[..] else {
             return Err("the weight of a layer has at least two axes".into());
         };
-        // That of a transposed convolution is `[inputs, outputs of a group, spatial..]`.
         if options.is_transposed {
             let groups = options.groups.max(1);
             let grouped = x.reshape(&[&[groups, first / groups, second], spatial].concat());

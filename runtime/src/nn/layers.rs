@@ -102,8 +102,10 @@ pub struct Convolution {
 
 impl Tree for Convolution {
     fn walk(&self, walker: &mut Walker) -> Self {
+        let Conv { is_transposed, groups, .. } = self.options;
+        let role = if is_transposed { Role::Transposed { groups } } else { Role::OutputsLast };
         Self {
-            weight: walker.array_in_role("weight", Role::OutputsLast, &self.weight),
+            weight: walker.array_in_role("weight", role, &self.weight),
             bias: walker.field("bias", &self.bias),
             options: walker.setting("options", &self.options),
         }

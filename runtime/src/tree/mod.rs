@@ -33,6 +33,10 @@ pub(crate) enum Role {
     Plain,
     /// The weight of a layer, as `[spatial.., inputs, outputs]`. PyTorch has another order of axes.
     OutputsLast,
+    /// The same of a transposed convolution, for which PyTorch has a third order.
+    Transposed {
+        groups: usize,
+    },
     /// A running statistic, which stands among the weights and is not one.
     Statistic,
     /// State that a checkpoint may lack, and that then starts from zeros.

@@ -3,7 +3,7 @@
 //! Each result is as far from the true one as the PTX manual allows, so a kernel that is accurate
 //! enough here is so on any GPU. As on a GPU, equal operands give equal results: a hash of them decides
 //! which way the error goes. Zeros, infinities and NaN, which the manual tabulates, stay exact.
-//! So does 2 to a whole power, since NVIDIA's own `tanh` of an f64 relies on that.
+//! So do results that only need an exponent, as on a GPU: NVIDIA's own `tanh` of an f64 relies on that.
 
 use minxla_ptx::Opcode;
 use std::f64::consts::TAU;
@@ -38,8 +38,13 @@ fn allowance(opcode: Opcode, x: f64, exact: f64) -> Allowance {
 pub(super) fn worst_result(opcode: Opcode, operands: &[f64], exact: f64) -> f32 {
     let nearest = exact as f32;
     let is_special = |x: f64| x == 0.0 || !x.is_finite();
-    let is_whole_power = opcode == Opcode::Ex2 && operands[0].fract() == 0.0;
-    if is_whole_power || is_special(nearest.into()) || operands.iter().copied().any(is_special) {
+    let is_power_of_two = |x: f64| x.to_bits() << 12 == 0;
+    let is_exponent_only = match opcode {
+        Opcode::Ex2 => operands[0].fract() == 0.0,
+        Opcode::Lg2 => is_power_of_two(operands[0]),
+        _ => operands.iter().chain([&exact]).all(|&x| is_power_of_two(x)),
+    };
+    if is_exponent_only || is_special(nearest.into()) || operands.iter().copied().any(is_special) {
         return nearest;
     }
     let mix = |hash: u32, &x: &f64| (hash ^ (x as f32).to_bits()).wrapping_mul(0x9e37_79b9);

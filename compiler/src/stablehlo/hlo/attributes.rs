@@ -63,11 +63,6 @@ pub(super) fn translate(opcode: &str, name: &str, text: &str, into: &mut Record)
     let name = NAMES.iter().find(fits).map_or(name, |row| row.2);
     let value = match name {
         "metadata" | "sharding" | "frontend_attributes" | "called_computations" => return,
-        "backend_config" => {
-            // It used to be a string.
-            let json = serde_json::from_str::<String>(text).unwrap_or_else(|_| text.into());
-            return options("", &serde_json::from_str(&json).unwrap_or_default(), into);
-        }
         "window" => return window(opcode, text, into),
         "padding" => {
             let names = ["edge_padding_low", "edge_padding_high", "interior_padding"];
@@ -96,6 +91,21 @@ pub(super) fn translate(opcode: &str, name: &str, text: &str, into: &mut Record)
         _ => word(text),
     };
     into.push((name.into(), value));
+}
+
+/// The options of a library's routine, in JSON or as an MLIR dictionary. `None` if they are neither.
+pub(super) fn backend_config(text: &str, into: &mut Record) -> Option<()> {
+    // It used to be a string.
+    let text = serde_json::from_str::<String>(text).unwrap_or_else(|_| text.into());
+    match serde_json::from_str(&text) {
+        Ok(json) => options("", &json, into),
+        // Anything but braces is private to some routine that minxla lacks.
+        Err(_) => {
+            let fields = Parser::new(&text).dictionary().ok()?;
+            into.push(("backend_config".into(), Attribute::Record(fields)));
+        }
+    }
+    Some(())
 }
 
 /// Each leaf of a `backend_config` becomes an attribute, under its own key.

@@ -9,8 +9,8 @@ mod syntax;
 use super::declared::Declared;
 use super::operations::qualified;
 use super::tree::{Attribute, Block, Flaw, Operand, Operation, Parsed};
-use super::tuples::MEMBER;
-use attributes::{function_name, translate, words};
+use super::tuples::{MEMBER, TUPLE};
+use attributes::{backend_config, function_name, translate, words};
 use std::collections::{BTreeMap, HashMap};
 use syntax::{Computation, Instruction, Shape, Use};
 
@@ -75,7 +75,14 @@ impl<'a> Function<'a> {
                 }
             } else if opcode.ends_with("-done") {
                 self.instruction(&self.started(instruction)?)?;
-            } else if !opcode.ends_with("-start") && opcode != "async-update" {
+            } else if opcode.ends_with("-start") || opcode == "async-update" {
+                // It is read at its end, by a walk back through its operands, which must have no cycle.
+                for operand in &instruction.operands {
+                    self.definition(operand.name, at)?;
+                }
+            } else if opcode == "constant" {
+                self.constant(instruction)?;
+            } else {
                 self.instruction(instruction)?;
             }
             if self.defined.insert(name, instruction).is_some() {
@@ -139,6 +146,53 @@ impl<'a> Function<'a> {
         Ok((value, shape))
     }
 
+    /// A constant for each array of `instruction`, and their tuple.
+    fn constant(&mut self, instruction: &Instruction) -> Parsed<()> {
+        let Instruction { at, name, literal, .. } = *instruction;
+        if literal.contains("...") {
+            let why = "XLA has left this constant out: dump it with --xla_dump_large_constants";
+            return Err(invalid(at, why.into()));
+        }
+        let mut elements = words(literal);
+        // A NaN may have its payload after it.
+        elements.dedup_by(|word, before| before.ends_with("nan") && word.starts_with("0x"));
+
+        let declared = instruction.shape.declared();
+        let is_tuple = matches!(declared, Declared::Tuple(_));
+        let is_splat = !is_tuple && !literal.contains('{');
+        let word_count = |leaf: &Declared| match leaf.ty() {
+            Some(ty) if !is_splat => ty.len() << usize::from(ty.dtype.is_complex()),
+            _ => elements.len(),
+        };
+        let counts = Vec::from_iter(declared.leaves().into_iter().map(word_count));
+        if counts.iter().sum::<usize>() != elements.len() {
+            return Err(invalid(at, format!("{} numbers do not fill {declared}", elements.len())));
+        }
+
+        let mut elements = elements.into_iter();
+        let mut members = Vec::new();
+        for (leaf, count) in declared.leaves().into_iter().zip(counts) {
+            let member = if is_tuple { format!("{name} {}", members.len()) } else { name.into() };
+            let numbers = Attribute::of_numbers(elements.by_ref().take(count));
+            self.body.push(Operation {
+                results: vec![(member.clone(), 1)],
+                attributes: vec![("value".into(), Attribute::Dense(numbers.into(), leaf.clone()))],
+                types: vec![leaf.clone()],
+                ..operation("stablehlo.constant", at)
+            });
+            members.push((member, 0));
+        }
+        if is_tuple {
+            self.body.push(Operation {
+                results: vec![(name.into(), 1)],
+                operands: members,
+                types: vec![declared],
+                ..operation(TUPLE, at)
+            });
+        }
+        Ok(())
+    }
+
     fn instruction(&mut self, instruction: &Instruction) -> Parsed<()> {
         let Instruction { at, opcode, ref shape, .. } = *instruction;
         let operands = instruction.operands.iter().map(|used| self.operand(used, at));
@@ -149,8 +203,13 @@ impl<'a> Function<'a> {
             types: vec![shape.declared()],
             ..operation(&name(opcode), at)
         };
-        for (name, text) in &instruction.attributes {
-            translate(opcode, name, text, &mut own.attributes);
+        for &(name, text) in &instruction.attributes {
+            if name != "backend_config" {
+                translate(opcode, name, text, &mut own.attributes);
+            } else if opcode == "custom-call" && backend_config(text, &mut own.attributes).is_none()
+            {
+                return Err(own.invalid("its `backend_config` cannot be read"));
+            }
         }
 
         // The computations that these attributes name, in this order.
@@ -171,19 +230,6 @@ impl<'a> Function<'a> {
                 };
                 set("source_layout", from);
                 set("result_layout", to);
-            }
-            "constant" if instruction.literal.contains("...") => {
-                let why = "XLA has left this constant out: dump it with --xla_dump_large_constants";
-                return Err(own.invalid(why));
-            }
-            "constant" => {
-                // A NaN may have its payload after it.
-                let elements =
-                    words(instruction.literal).into_iter().filter(|it| !it.starts_with("0x"));
-                set(
-                    "value",
-                    Attribute::Dense(Box::new(Attribute::of_numbers(elements)), shape.declared()),
-                );
             }
             "conditional" => {
                 let branches =
@@ -213,6 +259,7 @@ fn name(opcode: &str) -> String {
         "broadcast" => "broadcast_in_dim".into(),
         "conditional" => "case".into(),
         "custom-call" => return "stablehlo.custom_call".into(),
+        "cross-replica-sum" => opcode.into(),
         "dot" => "dot_general".into(),
         "opt-barrier" => "optimization_barrier".into(),
         other => other.replace('-', "_"),

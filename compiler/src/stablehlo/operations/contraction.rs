@@ -27,6 +27,35 @@ fn working_type(operands: [DType; 2], result: DType) -> DType {
     }
 }
 
+/// The types that a contraction asks to be computed in, by their names in MLIR.
+struct Algorithm<'a> {
+    /// There are none for several passes over parts of the operands, which stand for one over all their bits.
+    operands: [Option<&'a str>; 2],
+    accumulator: Option<&'a str>,
+}
+
+impl<'a> Algorithm<'a> {
+    fn of(site: &Site<'a, '_>) -> Option<Self> {
+        let Attribute::Record(fields) = site.operation.attribute("algorithm")? else { return None };
+        let word = |name| field(fields, name).and_then(Attribute::word);
+        let operands = match word("num_primitive_operations") {
+            Some("1") => ["lhs_precision_type", "rhs_precision_type"].map(word),
+            _ => [None; 2],
+        };
+        Some(Self { operands, accumulator: word("accumulation_type") })
+    }
+}
+
+/// `side` in the type that an [`Algorithm`] names for it.
+fn rounded<'t>(side: Term<'t>, name: Option<&str>) -> Lowered<Term<'t>> {
+    let Some(name) = name.filter(|&it| it != "tf32" && it != "f64") else { return Ok(side) };
+    match DType::from_mlir_name(name).filter(|it| it.is_float()) {
+        Some(_) if side.dtype().is_complex() => Ok(side),
+        Some(dtype) => Ok(side.convert(dtype)),
+        None => unsupported(&format!("with an algorithm in {name}")),
+    }
+}
+
 /// Applies a contraction in its [`working_type`], and converts the result.
 fn contract<'t>(
     site: &Site<'_, 't>,
@@ -41,33 +70,15 @@ fn contract<'t>(
     if sides.iter().any(|side| side.dtype().is_integer() && side.dtype().bytes() > 1) {
         precision = Precision::Full;
     }
-    let mut accumulates_in_f64 = false;
-    if let Some(Attribute::Record(algorithm)) = site.operation.attribute("algorithm") {
-        let word =
-            |name: &str| field(algorithm, name).and_then(Attribute::word).unwrap_or_default();
-        // Several passes over parts of the operands stand for one over all their bits.
-        let types = ["lhs_precision_type", "rhs_precision_type"]
-            .map(word)
-            .map(|it| if word("num_primitive_operations") == "1" { it } else { "" });
-        precision = if types == ["tf32"; 2] { site.default } else { Precision::Full };
-        for (side, name) in sides.iter_mut().zip(types) {
-            *side = match name {
-                "" | "tf32" | "f64" => *side,
-                other => match DType::from_mlir_name(other).filter(|it| it.is_float()) {
-                    // A complex operand has no such type.
-                    Some(dtype) => {
-                        if side.dtype().is_complex() {
-                            *side
-                        } else {
-                            side.convert(dtype)
-                        }
-                    }
-                    None => return unsupported(&format!("with an algorithm in {other}")),
-                },
-            };
+    let algorithm = Algorithm::of(site);
+    if let Some(algorithm) = &algorithm {
+        precision =
+            if algorithm.operands == [Some("tf32"); 2] { site.default } else { Precision::Full };
+        for (side, name) in sides.iter_mut().zip(algorithm.operands) {
+            *side = rounded(*side, name)?;
         }
-        accumulates_in_f64 = word("accumulation_type") == "f64";
     }
+    let accumulates_in_f64 = algorithm.is_some_and(|it| it.accumulator == Some("f64"));
     // bf16 holds every narrow float, and lets tensor cores multiply them.
     let sides = sides.map(|side| match side.dtype() {
         narrow if narrow.is_narrow() && narrow.is_float() => side.convert(DType::Bf16),
@@ -172,7 +183,7 @@ pub(super) fn einsum<'t>(site: &Site<'_, 't>) -> Lowered<Term<'t>> {
 pub(super) fn ragged_dot<'t>(site: &Site<'_, 't>) -> Lowered<Term<'t>> {
     const RECORD: &str = "ragged_dot_dimension_numbers";
     let [x, y, sizes] = site.exactly()?;
-    let [batch, mut contracting] = dot_axes(site, RECORD)?;
+    let [mut batch, mut contracting] = dot_axes(site, RECORD)?;
     let (ty, rhs_group) = (x.ty(), site.within(RECORD, "rhs_group_dimensions")?);
     let &[ragged] = &site.within(RECORD, "lhs_ragged_dimensions")?[..] else {
         return invalid("it needs one ragged axis");
@@ -192,26 +203,39 @@ pub(super) fn ragged_dot<'t>(site: &Site<'_, 't>) -> Lowered<Term<'t>> {
     let (Some(last), true) = (sizes.ty().rank().checked_sub(1), kind.contains(&ragged)) else {
         return invalid("its groups do not suit it");
     };
-    let group_axis = ty.rank();
-    let places = Vec::from_iter(before.copied().take(last).chain([group_axis]));
-    let shape = [&ty.shape[..], &sizes.ty().shape[last..]].concat();
+    let places = Vec::from_iter(before.copied().take(last));
     let sizes = sizes.convert(DType::I64);
     let (lengths, windows) = Cumulation { axis: last, is_reversed: false }.windows(&sizes.ty());
     let ends = sizes.apply(Pool { combiner: Binary::Add, sizes: lengths, windows });
-    let [start, end] = [ends - sizes, ends].map(|it| movement::placed(it, &shape, places.clone()));
-    let repeated = x.broadcast(&shape, &Vec::from_iter(0..group_axis));
-    site.check()?;
-    let position = repeated.positions(ragged, DType::I64);
-    let is_inside = position.is(Relation::Ge, start) & position.is(Relation::Lt, end);
-    let masked = is_inside.select(repeated, repeated.like(0.0));
+    // The groups become the last axis of `side`.
+    let masked = |side: Term<'t>, places: &[usize], ragged: usize| {
+        let group_axis = side.ty().rank();
+        let shape = [&side.ty().shape[..], &sizes.ty().shape[last..]].concat();
+        let places = [places, &[group_axis]].concat();
+        let [start, end] =
+            [ends - sizes, ends].map(|it| movement::placed(it, &shape, places.clone()));
+        let repeated = side.broadcast(&shape, &Vec::from_iter(0..group_axis));
+        site.check()?;
+        let position = repeated.positions(ragged, DType::I64);
+        let is_inside = position.is(Relation::Ge, start) & position.is(Relation::Lt, end);
+        Ok(is_inside.select(repeated, repeated.like(0.0)))
+    };
 
-    if !is_summed {
-        contracting[0].push(group_axis);
+    let mut sides = [masked(x, &places, ragged)?, y];
+    if is_summed {
+        // Zeros on one side would not hide a NaN on the other.
+        let [left, right] = [0, 1].map(|side| [&batch[side][..], &contracting[side]].concat());
+        let partner = |axis: &usize| right.get(left.iter().position(|it| it == axis)?).copied();
+        let partners: Option<Vec<_>> = places.iter().map(partner).collect();
+        let (Some(places), Some(ragged)) = (partners, partner(&ragged)) else {
+            return invalid("its operands have different numbers of shared axes");
+        };
+        sides[1] = masked(y, &places, ragged)?;
+        batch[0].insert(0, ty.rank());
+        batch[1].insert(0, y.ty().rank());
+    } else {
+        contracting[0].push(ty.rank());
         contracting[1].extend(rhs_group);
     }
-    let last_free = group_axis.saturating_sub(contracting[0].len());
-    let product =
-        contract(site, [masked, y], |precision| Dot { batch, contracting, precision }.into())?;
-    site.check()?;
-    Ok(if is_summed { product.move_axis(last_free, 0) } else { product })
+    contract(site, sides, |precision| Dot { batch, contracting, precision }.into())
 }

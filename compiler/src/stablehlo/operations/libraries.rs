@@ -6,7 +6,7 @@ use super::site::{Lowered, Site, invalid, unsupported};
 use super::{Rule, contraction, linalg, sorting};
 use crate::composite::{self, ConvEpilogue};
 use crate::ops::{Binary, Unary};
-use crate::{Term, Trace, Type, autodiff};
+use crate::{DType, Term, Trace, Type, autodiff};
 
 /// The rule for a custom call to `target`.
 pub(super) fn rule(target: &str) -> Option<Rule> {
@@ -36,22 +36,25 @@ fn forward<'t>(site: &Site<'_, 't>) -> Lowered<Vec<Term<'t>>> {
         return invalid("it needs an input and a filter");
     };
     let dtype = site.dtype.accumulator();
-    if rest.is_empty() {
-        return site.with_spare_results(vec![contraction::convolution(site)?]);
+    let scale = site.float("conv_result_scale", Some(1.0))?;
+    if site.operation.meaning() == "@__cudnn$convForward" {
+        let sums = contraction::convolution(site)?;
+        return site.with_spare_results(vec![scaled(site, sums)?]);
     }
+    let Some(&bias) = rest.first() else { return invalid("it needs a bias") };
     if !site.dtype.is_float() {
         return unsupported("of integers");
     }
     let sums = contraction::convolution(&Site { args: operands, dtype, ..*site })?;
     site.check()?;
     let epilogue = ConvEpilogue {
-        scale: site.float("conv_result_scale", Some(1.0))?,
+        scale,
         side_scale: site.float("side_input_scale", Some(0.0))?,
         activation: site.operation.symbol("activation_mode"),
         leak: site.float("leakyrelu_alpha", Some(0.0))?,
         feature_axis: contraction::feature_axis(site)?,
     };
-    let result = epilogue.apply(sums, rest[0], rest.get(1).copied()).or_else(invalid)?;
+    let result = epilogue.apply(sums, bias, rest.get(1).copied()).or_else(invalid)?;
     site.with_spare_results(vec![result.convert(site.dtype)])
 }
 
@@ -70,7 +73,14 @@ fn backward<'t>(site: &Site<'_, 't>, wanted: usize) -> Lowered<Vec<Term<'t>>> {
     let convolution = refusal.map_or(Ok(convolution), Err)?;
     let gradient =
         convolution.and_then(|it| autodiff::transpose_bilinear(&it, wanted, other, cotangent));
-    site.with_spare_results(vec![gradient.or_else(|error| invalid(error.message()))?])
+    let gradient = gradient.or_else(|error| invalid(error.message()))?;
+    site.with_spare_results(vec![scaled(site, gradient)?])
+}
+
+/// The `sums` of a convolution that has no epilogue, times cuDNN's alpha.
+fn scaled<'t>(site: &Site<'_, 't>, sums: Term<'t>) -> Lowered<Term<'t>> {
+    let scale = site.float("conv_result_scale", Some(1.0))?;
+    Ok(if scale == 1.0 { sums } else { sums * scale })
 }
 
 /// `activation(alpha × a b + beta × c + bias)`, and with `_AUX` also what the activation is applied to.
@@ -140,14 +150,21 @@ pub(super) fn bitcast<'t>(site: &Site<'_, 't>) -> Lowered<Term<'t>> {
     let ([x], ty) = (site.exactly()?, site.ty()?);
     let from = memory_order(site, "source_layout", x.ty().rank())?;
     let to = memory_order(site, "result_layout", ty.rank())?;
+    // XLA keeps a bool in a byte.
+    let in_memory = |dtype| if dtype == DType::Bool { DType::U8 } else { dtype };
+    let (source, target) = (in_memory(x.dtype()), in_memory(ty.dtype));
+    // The body of a sort or a reduction can have no reshape.
+    if from.is_empty() && to.is_empty() {
+        return Ok(composite::reinterpret(x.convert(source), target).convert(ty.dtype));
+    }
     let mut stored = x.transpose(&from);
     if ty.dtype != x.dtype() {
-        let parts = (ty.dtype.bits() / x.dtype().bits()) as usize;
+        let parts = (target.bits() / source.bits()) as usize;
         let grouped = if parts > 1 { vec![ty.len(), parts] } else { vec![x.ty().len()] };
-        Type::new(x.dtype(), &grouped[..]).check().or_else(invalid)?;
-        stored = stored.reshape(&grouped);
+        Type::new(source, &grouped[..]).check().or_else(invalid)?;
+        stored = stored.convert(source).reshape(&grouped);
         site.check()?;
-        stored = composite::reinterpret(stored, ty.dtype);
+        stored = composite::reinterpret(stored, target).convert(ty.dtype);
     }
     Ok(stored.reshape(&ty.sizes(&to)).untranspose(&to))
 }

@@ -48,9 +48,7 @@ fn option(site: &Site, name: &str) -> Option<char> {
 }
 
 fn reads_lower(site: &Site) -> bool {
-    option(site, "uplo") == Some('L')
-        || site.configuration("lower") == Some("true")
-        || site.is_set("lower")
+    option(site, "uplo") == Some('L') || site.is_set("lower")
 }
 
 pub(super) fn fft<'t>(site: &Site<'_, 't>) -> Lowered<Vec<Term<'t>>> {
@@ -170,14 +168,13 @@ fn gesvd<'t>(site: &Site<'_, 't>, right: fn(Term<'t>) -> Term<'t>) -> Lowered<Ve
     let ([a], [_, _, first, second, _]) = (site.exactly()?, &site.result_types()?[..]) else {
         return invalid("it has five results");
     };
-    let is_complete =
-        option(site, "mode") == Some('A') || site.configuration("full_matrices") == Some("true");
+    let is_complete = option(site, "mode") == Some('A') || site.is_set("full_matrices");
     let results = call(Routine::Svd { is_complete }, &[a])?;
     let (u, values, vh) = (results[0], results[1], results[2]);
     let vectors =
         if option(site, "mode") == Some('N') || site.configuration("compute_uv") == Some("false") {
             [first, second].map(|ty| site.trace.zeros(ty))
-        } else if site.configuration("transposed") == Some("true") {
+        } else if site.is_set("transposed") {
             [vh, u]
         } else {
             [u, right(vh)]

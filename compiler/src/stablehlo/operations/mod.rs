@@ -100,12 +100,39 @@ pub(super) fn rule(name: &str) -> Option<Rule> {
         "arith.subi" => Rule::Elementwise(Elementwise::Binary(Binary::Sub)),
         "arith.muli" => Rule::Elementwise(Elementwise::Binary(Binary::Mul)),
         "arith.divsi" => Rule::Elementwise(Elementwise::Binary(Binary::Div)),
-        "arith.index_cast" | "arith.extsi" | "arith.trunci" => return stablehlo("convert"),
+        "arith.index_cast" | "arith.extsi" | "arith.trunci" => One(|it| {
+            // To these a bool is an integer of one bit, which is its sign.
+            let [x] = it.exactly()?;
+            Ok(match (x.dtype(), it.dtype) {
+                (DType::Bool, to) => x.convert(to).apply(Unary::Neg),
+                (_, DType::Bool) => (x & x.like(1.0)).convert(DType::Bool),
+                (_, to) => x.convert(to),
+            })
+        }),
         "shape.broadcast" => One(shapes::broadcast_shapes),
         "shape.shape_of" => One(shapes::shape_of),
         "tensor.dim" => One(shapes::dimension),
         "tensor.from_elements" => One(shapes::from_elements),
         "@shape_assertion" => Many(shapes::assertion),
+        "@stablehlo.dynamic_approx_top_k" => {
+            Many(|it| shapes::with_attributes(it, "@ApproxTopK", &["k"]))
+        }
+        "@stablehlo.dynamic_reduce_window" => Many(|it| {
+            let attributes = [
+                "window_dimensions",
+                "window_strides",
+                "base_dilations",
+                "window_dilations",
+                "padding",
+            ];
+            shapes::with_attributes(it, "stablehlo.reduce_window", &attributes)
+        }),
+        "@stablehlo.dynamic_rng_bit_generator" => Many(|it| {
+            let [state, shape] = it.exactly()?;
+            let shapes = vec![state.ty().shape, shapes::lengths(shape)?];
+            shapes::refined(&Site { args: &[state], ..*it }, shapes, Many(random::bit_generator))
+        }),
+        "@stablehlo.dynamic_top_k" => Many(|it| shapes::with_attributes(it, "chlo.top_k", &["k"])),
         host::CALLBACK => Many(host::callback),
         host::SEED => Many(|it| host::call(it, HostFunction::Seed)),
         "@cu_threefry2x32_ffi" => Many(random::threefry),
@@ -311,6 +338,9 @@ fn elementwise(name: &str) -> Option<Elementwise> {
 
 impl Rule {
     pub fn apply<'t>(self, site: &Site<'_, 't>) -> Lowered<Vec<Term<'t>>> {
+        if site.operation.attribute(shapes::SHAPE_OPERANDS).is_some() {
+            return shapes::with_shape_operands(site, self);
+        }
         let are_floats =
             site.args.iter().all(|arg| arg.dtype().is_float() && arg.ty() == site.args[0].ty());
         let result = match self {

@@ -2,7 +2,7 @@
 
 use super::site::{Lowered, Site, invalid, spread};
 use crate::composite::{self, Generator, random_bits};
-use crate::ops::{Binary, Call, HostCall, HostFunction, Relation};
+use crate::ops::{Binary, Call, HostCall, HostFunction, Movement, Relation};
 use crate::{DType, Term, Type};
 
 pub(super) fn bit_generator<'t>(site: &Site<'_, 't>) -> Lowered<Vec<Term<'t>>> {
@@ -24,9 +24,17 @@ pub(super) fn bit_generator<'t>(site: &Site<'_, 't>) -> Lowered<Vec<Term<'t>>> {
     {
         return invalid("its state is not two or three ui64");
     }
-    let grouped = if parts == 1 { state } else { state.reshape(&[words, parts]) };
+    // In four words, IREE has the high half of the counter first.
+    let in_order = |state: Term<'t>| {
+        if own.shape != [4] {
+            return state;
+        }
+        let counter = state.narrow(0, 2, 2).apply(Movement::Reverse(vec![0]));
+        site.trace.apply(Movement::Concatenate(0), &[state.narrow(0, 0, 2), counter])
+    };
+    let grouped = if parts == 1 { state } else { in_order(state).reshape(&[words, parts]) };
     let [next, bits] = random_bits(generator, composite::reinterpret(grouped, DType::U64), ty);
-    Ok(vec![composite::reinterpret(next, own.dtype).reshape(&own.shape), bits])
+    Ok(vec![in_order(composite::reinterpret(next, own.dtype).reshape(&own.shape)), bits])
 }
 
 /// The threefry that JAX exports for a GPU: two words of keys, and two of counters.

@@ -3,13 +3,18 @@
 //! Once the arguments of a program have their shapes, such an operand is a function of constants. So it is
 //! evaluated here, and the operation becomes its static form.
 
+use super::Rule;
 use super::site::{Lowered, Site, invalid, unsupported};
 use crate::ops::{Binary, Elementwise, Gather, Movement, Op, Slices};
+use crate::stablehlo::declared::Declared;
 use crate::stablehlo::tree::{Attribute, Operation};
 use crate::{DType, Literal, Node, Scalar, Term, Type, reference};
 
 /// A longer array is no part of a shape's computation.
 const MAX_FOLDED_LEN: usize = 1024;
+
+/// The attribute of a custom call that says which operands are the shapes of its results.
+pub(super) const SHAPE_OPERANDS: &str = "indices_of_shape_operands";
 
 /// The elements of `term`, if it is computed from constants.
 fn evaluate(term: Term) -> Option<Vec<i128>> {
@@ -37,10 +42,45 @@ pub(super) fn lengths(term: Term) -> Lowered<Vec<usize>> {
 pub(super) fn with_shape<'t>(site: &Site<'_, 't>, name: &str) -> Lowered<Vec<Term<'t>>> {
     let Some((&last, args)) = site.args.split_last() else { return invalid("it needs a shape") };
     let shape = match site.shape {
-        Some(declared) => declared.to_vec(),
-        None => lengths(last)?,
+        Some(declared) if evaluate(last).is_none() => declared.to_vec(),
+        _ => lengths(last)?,
     };
     Site { args, shape: Some(&shape), ..*site }.as_operation(name)
+}
+
+/// What `rule` gives for a custom call, once its [`SHAPE_OPERANDS`] have become the types of its results.
+pub(super) fn with_shape_operands<'t>(site: &Site<'_, 't>, rule: Rule) -> Lowered<Vec<Term<'t>>> {
+    let positions = site.list::<usize>(SHAPE_OPERANDS)?;
+    let shape = |&at: &usize| match site.args.get(at) {
+        Some(&operand) => lengths(operand),
+        None => invalid(format!("it has no operand {at}")),
+    };
+    let shapes = positions.iter().map(shape).collect::<Lowered<_>>()?;
+    let others = (0..site.args.len()).filter(|at| !positions.contains(at));
+    let args = Vec::from_iter(others.map(|at| site.args[at]));
+    refined(&Site { args: &args, ..*site }, shapes, rule)
+}
+
+/// What `rule` gives for a `site` whose results have these `shapes`.
+pub(super) fn refined<'t>(
+    site: &Site<'_, 't>,
+    shapes: Vec<Vec<usize>>,
+    rule: Rule,
+) -> Lowered<Vec<Term<'t>>> {
+    if shapes.len() != site.operation.types.len() {
+        return invalid("it needs a shape for each result");
+    }
+    let mut operation = Operation { name: site.operation.name.clone(), ..Operation::default() };
+    let attributes = site.operation.attributes.iter().filter(|(name, _)| name != SHAPE_OPERANDS);
+    operation.attributes.extend(attributes.cloned());
+    for (declared, shape) in site.operation.types.iter().zip(&shapes) {
+        operation.types.push(match declared {
+            Declared::Dynamic(dtype, _) => Declared::Array(Type::new(*dtype, &shape[..])),
+            other => other.clone(),
+        });
+    }
+    let shape = operation.types.first().and_then(Declared::ty).map(|ty| &ty.shape[..]);
+    rule.apply(&Site { operation: &operation, shape, ..*site })
 }
 
 /// The operation `name`, whose `attributes` are its last operands.
@@ -65,10 +105,13 @@ pub(super) fn with_attributes<'t>(
 pub(super) fn slice<'t>(site: &Site<'_, 't>) -> Lowered<Vec<Term<'t>>> {
     let [x, start, limit, strides] = site.exactly()?;
     let Node { op, args, .. } = limit.node();
-    let is_sum =
-        op == Op::Elementwise(Elementwise::Binary(Binary::Add)) && args[0] == start.value();
-    if is_sum && evaluate(start).is_none() && integers(strides)?.iter().all(|&it| it == 1) {
-        let sizes = lengths(site.trace.term(args[1]))?;
+    let is_sum = op == Op::Elementwise(Elementwise::Binary(Binary::Add));
+    if is_sum
+        && let Some(at) = args.iter().position(|&it| it == start.value())
+        && evaluate(start).is_none()
+        && integers(strides)?.iter().all(|&it| it == 1)
+    {
+        let sizes = lengths(site.trace.term(args[1 - at]))?;
         return Ok(vec![x.with(Gather { slices: Slices::one(sizes.len()), sizes }, start)]);
     }
     with_attributes(site, "stablehlo.slice", &["start_indices", "limit_indices", "strides"])

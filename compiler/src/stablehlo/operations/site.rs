@@ -176,7 +176,8 @@ impl<'t> Site<'_, 't> {
     }
 
     pub(super) fn is_set(&self, name: &str) -> bool {
-        self.operation.attribute(name).and_then(Attribute::word) == Some("true")
+        let own = self.operation.attribute(name).and_then(Attribute::word);
+        own.or_else(|| self.configuration(name)) == Some("true")
     }
 
     /// An axis of an array of `rank`, which is counted from the end if it is negative.
