@@ -31,6 +31,9 @@ struct Args {
     /// The photos in a step
     #[arg(long, default_value_t = 64, value_parser = clap::value_parser!(u32).range(1..))]
     batch: u32,
+    /// Share each step among this many devices
+    #[arg(long, value_name = "N")]
+    devices: Option<usize>,
     /// The learning rate
     #[arg(long, default_value_t = 1e-3)]
     rate: f32,
@@ -48,10 +51,10 @@ struct Args {
     test: u32,
 }
 
-fn train(args: &Args, device: &Device) -> anyhow::Result<String> {
+fn train(args: &Args, devices: &[Device]) -> anyhow::Result<String> {
     let (training, test) =
         (Examples::load(&args.data, "train")?, Examples::load(&args.data, "t10k")?);
-    let mut state = State::new(device, args.seed, args.batch, args.rate);
+    let mut state = State::new(&devices[0], args.seed, args.batch, args.rate);
     if args.checkpoint.exists() {
         state = state.restore(&args.checkpoint)?;
         eprintln!("resuming from step {} of {}", state.losses.len(), args.checkpoint.display());
@@ -65,11 +68,11 @@ fn train(args: &Args, device: &Device) -> anyhow::Result<String> {
     let steps = args
         .steps
         .unwrap_or(args.epochs.saturating_mul(training.count / state.batch()?.max(1)).max(1));
-    eprintln!("training on {device}");
+    devices.iter().for_each(|device| eprintln!("training on {device}"));
     let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} {msg} {eta}")?;
     let bar =
         ProgressBar::new(steps as u64).with_style(style).with_position(state.losses.len() as u64);
-    state.train(&training, steps, |state| {
+    state.train(&training, devices, steps, |state| {
         let (done, loss) = (state.losses.len(), state.losses[state.losses.len() - 1]);
         bar.set_message(format!("loss {loss:.4}"));
         bar.inc(1);
@@ -93,5 +96,5 @@ fn train(args: &Args, device: &Device) -> anyhow::Result<String> {
 
 fn main() -> ExitCode {
     let args = Args::parse();
-    args.on.run(|device| train(&args, device))
+    args.on.run_on(args.devices, |devices| train(&args, devices))
 }

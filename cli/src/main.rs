@@ -64,7 +64,7 @@ enum Command {
         #[command(flatten)]
         on: DeviceChoice,
     },
-    /// Report on the driver, ptxas, cuDNN and cuBLAS, and try the GPU
+    /// Report on the driver, ptxas, cuDNN, cuBLAS and NCCL, and try the GPUs
     Doctor {
         /// Choose for such a GPU, as in sm_86, whatever this machine has
         #[arg(long, value_name = "sm_NN", value_parser = target)]

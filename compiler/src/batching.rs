@@ -119,6 +119,7 @@ impl Batch {
                     .map_err(|why| invalid("vmap", &[&batches[0].ty()], &why))?;
                 return Ok(members(&results, &vec![true; results.len()]));
             }
+            Call::Collective(_) => return Err(invalid("vmap", &[], "it cannot map a collective")),
             Call::Host(_) => return Err(invalid("vmap", &[], "it cannot map a call to the host")),
         };
         let results = trace.apply_all(call.into(), &self.terms(args, &from));

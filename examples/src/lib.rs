@@ -112,15 +112,27 @@ impl On {
     /// Runs an example on the chosen device. Prints the text that it returns, and on standard
     /// error whatever went wrong or was worked around.
     pub fn run(&self, example: impl FnOnce(&Device) -> Result<String>) -> ExitCode {
+        self.run_on(None, |devices| example(&devices[0]))
+    }
+
+    /// The same on `count` devices, or else on the chosen one.
+    pub fn run_on(
+        &self,
+        count: Option<usize>,
+        example: impl FnOnce(&[Device]) -> Result<String>,
+    ) -> ExitCode {
         let run = || {
-            let device = self
-                .device
+            let builder =
+                self.device.iter().fold(Device::builder(), |builder, name| builder.name(name));
+            let devices = match count {
+                Some(count) => builder.count(count).open_all()?,
+                None => vec![builder.open()?],
+            };
+            let text = example(&devices);
+            let warnings = devices
                 .iter()
-                .fold(Device::builder(), |builder, name| builder.name(name))
-                .open()?;
-            let text = example(&device);
-            let warnings =
-                device.findings().into_iter().filter(|it| it.severity() != Severity::Note);
+                .flat_map(Device::findings)
+                .filter(|it| it.severity() != Severity::Note);
             warnings.for_each(|warning| eprintln!("{warning}"));
             anyhow::Ok(text?.lines().try_for_each(|line| writeln!(std::io::stdout(), "{line}"))?)
         };

@@ -1,9 +1,9 @@
 //! A small convolutional network, and its training on [Fashion-MNIST](crate::fashion).
 
 use crate::fashion::{CLASSES, Examples, SIDE};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use minxla::nn::{self, AdamW, Convolution, Dense};
-use minxla::{Array, Conv, Device, Padding, io, jit, random, tree, value_and_grad};
+use minxla::{Array, Conv, Device, Padding, io, jit, pmap, random, tree, value_and_grad};
 use std::path::Path;
 
 /// Two convolutions, each with pooling, and two dense layers.
@@ -52,6 +52,9 @@ impl Cnn {
         Ok(f64::from(total) / count as f64)
     }
 }
+
+/// What each device has a copy of.
+type Replica = (Cnn, AdamW<Cnn>);
 
 /// All that a run needs to go on as if it had never stopped.
 pub struct State {
@@ -107,41 +110,56 @@ impl State {
     }
 
     /// Trains until it has made `steps` in all, and calls `after_step` after each. The examples that
-    /// do not fill a batch sit an epoch out.
+    /// do not fill a batch sit an epoch out. Each of the `devices` takes a share of every batch, and has a
+    /// copy of the network.
     pub fn train(
         &mut self,
         examples: &Examples,
+        devices: &[Device],
         steps: usize,
         mut after_step: impl FnMut(&Self) -> Result<()>,
     ) -> Result<()> {
         let batch = self.batch()?;
-        let step = jit(|(model, optimiser, order, start): &(Cnn, AdamW<Cnn>, Array, Array)| {
-            let rows = order.dynamic_slice(start, batch, 0);
-            let loss = |model: &Cnn| {
-                nn::cross_entropy(
-                    &model.logits(&examples.photos.get(&rows)),
-                    &examples.labels.get(&rows),
-                )
-                .mean_all()
-            };
-            let (loss, gradients) = value_and_grad(loss)(model);
-            (optimiser.update(model, &gradients), loss)
-        });
+        let share = batch / devices.len();
+        ensure!(
+            share * devices.len() == batch,
+            "{} devices cannot share a batch of {batch}",
+            devices.len()
+        );
+        let step =
+            pmap(devices, |axis, ((model, optimiser), order, start): &(Replica, Array, Array)| {
+                let rows = order.dynamic_slice(start, share, 0);
+                let loss = |model: &Cnn| {
+                    nn::cross_entropy(
+                        &model.logits(&examples.photos.get(&rows)),
+                        &examples.labels.get(&rows),
+                    )
+                    .mean_all()
+                };
+                let (loss, gradients) = axis.mean(&value_and_grad(loss)(model));
+                (optimiser.update(model, &gradients), loss)
+            });
         let each = examples.count.checked_div(batch).filter(|&it| it > 0);
         let each =
             each.with_context(|| format!("{} examples make no batch of {batch}", examples.count))?;
+        let mut replicas = vec![(self.model.clone(), self.optimiser.clone()); devices.len()];
         while self.losses.len() < steps {
             let epoch = self.losses.len() / each;
             let order = random::permutation(
                 &random::fold_in(&self.key, Array::from(epoch as u32)),
                 examples.count,
             );
+            let orders = Vec::from_iter(devices.iter().map(|device| order.to_device(device)));
             for done in self.losses.len()..steps.min((epoch + 1) * each) {
-                let start = Array::from((done % each * batch) as i32);
-                let (next, loss) =
-                    step(&(self.model.clone(), self.optimiser.clone(), order.clone(), start));
-                self.losses.push(loss.item()?);
-                (self.model, self.optimiser) = next;
+                let start = |rank| Array::from((done % each * batch + rank * share) as i32);
+                let args = replicas
+                    .into_iter()
+                    .enumerate()
+                    .map(|(rank, it)| (it, orders[rank].clone(), start(rank)));
+                let losses: Vec<Array>;
+                (replicas, losses) = step(&Vec::from_iter(args))?.into_iter().unzip();
+                self.losses.push(losses[0].item()?);
+                (self.model, self.optimiser) = replicas[0].clone();
                 after_step(self)?;
             }
         }

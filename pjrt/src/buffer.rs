@@ -34,14 +34,14 @@ impl Buffer {
 
     /// A buffer of `bytes`, which are in the layout of `shape`.
     fn upload(device: &Arc<Device>, shape: Arc<Shape>, bytes: &[u8]) -> Result<Self> {
-        let resident = Resident::new(&device.runtime, shape.physical_type(), bytes)?;
-        Ok(Self::holding(device, shape, resident))
+        let resident = Resident::new(device.runtime()?, shape.physical_type(), bytes)?;
+        Self::holding(device, shape, resident)
     }
 
-    pub fn holding(device: &Arc<Device>, shape: Arc<Shape>, resident: Resident) -> Self {
+    pub fn holding(device: &Arc<Device>, shape: Arc<Shape>, resident: Resident) -> Result<Self> {
         let ready = Arc::default();
-        device.complete_after(std::slice::from_ref(&resident), &ready);
-        Self::new(device, shape, Value::Queued(resident), ready)
+        device.complete_after(std::slice::from_ref(&resident), &ready)?;
+        Ok(Self::new(device, shape, Value::Queued(resident), ready))
     }
 
     /// Whether the caller should read it in place. Ctrl-C cannot stop a wait for its address.
@@ -70,14 +70,14 @@ impl Buffer {
     fn copy_to(&self, device: &Arc<Device>) -> Result<Self> {
         let value = self.value()?;
         if Arc::ptr_eq(device, &self.device) {
-            return Ok(Self::holding(device, self.shape.clone(), value.wait()?.duplicate()?));
+            return Self::holding(device, self.shape.clone(), value.wait()?.duplicate()?);
         }
         Self::upload(device, self.shape.clone(), value.wait()?.download()?.bytes())
     }
 }
 
 fn from_host(args: &PJRT_Client_BufferFromHostBuffer_Args) -> Result<Buffer> {
-    let device = &args.client.get()?.device;
+    let device = &args.client.get()?.destination(&args.memory, &args.device)?;
     // SAFETY: the caller vouches for its dimensions.
     let ty = shape::array_type(args.type_, unsafe { list(args.dims, args.num_dims) }?)?;
     // SAFETY: the caller vouches for its layout.

@@ -6,8 +6,8 @@ use minxla::{Code, Diagnostic, Result};
 use std::ffi::c_void;
 use std::sync::Mutex;
 
-/// Takes the message of a failure, and its length.
-type Report = unsafe extern "C" fn(*mut c_void, *const u8, usize);
+/// Takes a text and its length.
+pub type Report = unsafe extern "C" fn(*mut c_void, *const u8, usize);
 
 /// The memory of an argument or a result.
 #[repr(C)]
@@ -24,7 +24,7 @@ type Handler = unsafe extern "C" fn(u64, *const Operand, usize, Report, *mut c_v
 const NOTHING: u64 = 0;
 
 /// What a handler returns on success. One that Python interrupts returns something unspecified.
-const SUCCESS: u32 = 0x600d_ca11;
+pub const SUCCESS: u32 = 0x600d_ca11;
 
 static HANDLER: Mutex<Option<Handler>> = Mutex::new(None);
 
@@ -43,14 +43,16 @@ pub fn run_signal_handlers() -> Result<()> {
     call(NOTHING, &[], &mut [])
 }
 
+/// The [`Report`] whose first argument is a `String` to replace.
+pub unsafe extern "C" fn keep_text(sink: *mut c_void, text: *const u8, length: usize) {
+    // SAFETY: the caller passes on the string that it was given, with a text of this length.
+    unsafe {
+        *sink.cast::<String>() =
+            String::from_utf8_lossy(std::slice::from_raw_parts(text, length)).into()
+    };
+}
+
 pub fn call(number: u64, args: &[Vec<u8>], results: &mut [Vec<u8>]) -> Result<()> {
-    unsafe extern "C" fn report(message: *mut c_void, text: *const u8, length: usize) {
-        // SAFETY: the handler passes on the string below, with a text of this length.
-        unsafe {
-            *message.cast::<String>() =
-                String::from_utf8_lossy(std::slice::from_raw_parts(text, length)).into()
-        };
-    }
     let failure =
         |why: &str| Diagnostic::new(Code::CallbackFailed, format!("a callback failed: {why}"));
     let handler = (*lock(&HANDLER)).ok_or_else(|| failure("the client takes no callbacks"))?;
@@ -62,7 +64,7 @@ pub fn call(number: u64, args: &[Vec<u8>], results: &mut [Vec<u8>]) -> Result<()
     let mut message = String::from("it was interrupted");
     let sink = (&raw mut message).cast();
     // SAFETY: as whoever set the handler has promised. All that is pointed at outlives the call.
-    let status = unsafe { handler(number, operands.as_ptr(), operands.len(), report, sink) };
+    let status = unsafe { handler(number, operands.as_ptr(), operands.len(), keep_text, sink) };
     if status == SUCCESS {
         return Ok(());
     }

@@ -14,9 +14,8 @@
 
 use crate::boundary::catch_panic;
 use crate::{Device, Event, callbacks, worker};
-use minxla::tooling::{Build, Fence, Loaded, Resident};
+use minxla::tooling::{Fence, Loaded, Resident};
 use minxla::{Code, Diagnostic, Result};
-use minxla_compiler::Graph;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
@@ -57,38 +56,34 @@ impl Value {
 pub struct Program {
     pub loaded: Loaded,
     /// If so, its last output is a token.
-    has_effects: bool,
-    device: Arc<Device>,
+    pub has_effects: bool,
+    /// Those of this process.
+    pub devices: Vec<Arc<Device>>,
 }
 
 impl Program {
-    pub fn load(
-        device: &Arc<Device>,
-        graph: Graph,
-        has_effects: bool,
-        saved: Option<Build>,
-    ) -> Result<Self> {
-        let loaded = Loaded::with_saved(&device.runtime, graph, saved, Some(callbacks::call));
-        device.show_findings();
-        Ok(Self { loaded: loaded?, has_effects, device: device.clone() })
-    }
-
-    /// Starts it and returns its results. `done` completes when the device has computed them.
-    pub fn dispatch(self: Arc<Self>, inputs: Vec<Value>, done: &Arc<Event>) -> Result<Vec<Value>> {
+    /// Starts it and returns its results. Both they and the inputs are those of each device in turn, and
+    /// that one's event in `done` completes when it has computed them.
+    pub fn dispatch(
+        self: Arc<Self>,
+        inputs: Vec<Value>,
+        done: &[Arc<Event>],
+    ) -> Result<Vec<Value>> {
         if self.loaded.is_brief() && !inputs.iter().any(Value::is_pending) {
             let results = self.launch(inputs, &|| false)?;
-            self.device.complete_after(&results, done);
+            self.complete_at(self.fences(&results)?, done);
             return Ok(results.into_iter().map(Value::Queued).collect());
         }
 
-        let slots = Vec::from_iter(self.loaded.graph().outputs.iter().map(|_| Arc::default()));
+        let count = self.loaded.graph().outputs.len() * self.devices.len();
+        let slots = Vec::from_iter((0..count).map(|_| Arc::default()));
         let launched = Arc::<Event>::default();
         let has_effects = self.has_effects;
         let job = Job {
             program: self,
             slots: slots.iter().map(Arc::downgrade).collect(),
             launched: launched.clone(),
-            done: done.clone(),
+            done: done.into(),
         };
         let pending = |slot| Value::Pending { slot, launched: launched.clone() };
         let results = Vec::from_iter(slots.into_iter().map(pending));
@@ -109,8 +104,23 @@ impl Program {
     ) -> Result<Vec<Resident>> {
         let inputs = inputs.into_iter().map(Value::wait).collect::<Result<_>>()?;
         let results = self.loaded.run(inputs, is_cancelled);
-        self.device.show_findings();
+        self.devices.iter().for_each(|device| device.show_findings());
         results
+    }
+
+    /// The point at which each device has its share of `results`.
+    fn fences(&self, results: &[Resident]) -> Result<Vec<Fence>> {
+        let mut shares = results.chunks(self.loaded.graph().outputs.len().max(1));
+        let fence = |device: &Arc<Device>| {
+            Ok(Fence::after(device.runtime()?, shares.next().unwrap_or_default()))
+        };
+        self.devices.iter().map(fence).collect()
+    }
+
+    fn complete_at(&self, fences: Vec<Fence>, done: &[Arc<Event>]) {
+        for ((device, fence), event) in self.devices.iter().zip(fences).zip(done) {
+            device.watcher.complete_at(fence, event);
+        }
     }
 }
 
@@ -120,7 +130,7 @@ struct Job {
     /// These are weak, so that the job can tell when nobody wants its results.
     slots: Vec<Weak<Slot>>,
     launched: Arc<Event>,
-    done: Arc<Event>,
+    done: Vec<Arc<Event>>,
 }
 
 impl Job {
@@ -156,16 +166,16 @@ impl Job {
         if worker::is_exiting() {
             return;
         }
-        let outcome = results.map(|results| {
+        let outcome = results.and_then(|results| {
             self.fill_slots(&results);
             // The results are dropped here, so that the caller finds them unshared and can donate them.
-            Fence::after(&self.program.device.runtime, &results)
+            self.program.fences(&results)
         });
         // `done` comes second, since its callbacks may wait for `launched`.
         self.launched.complete(&outcome.as_ref().map(drop).map_err(Clone::clone));
         match outcome {
-            Ok(fence) => self.program.device.watcher.complete_at(fence, &self.done),
-            Err(error) => self.done.complete(&Err(error)),
+            Ok(fences) => self.program.complete_at(fences, &self.done),
+            Err(error) => self.done.iter().for_each(|done| done.complete(&Err(error.clone()))),
         }
     }
 }

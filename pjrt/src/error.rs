@@ -36,9 +36,22 @@ pub fn export(outcome: Result<()>) -> *mut PJRT_Error {
         Code::Internal | Code::CallbackFailed => PJRT_Error_Code_INTERNAL,
         _ => PJRT_Error_Code_FAILED_PRECONDITION,
     };
+    export_text(code, format!("{diagnostic:#}"))
+}
+
+pub fn export_text(code: PJRT_Error_Code, message: String) -> *mut PJRT_Error {
     let base = PJRT_Error { vtable: &METHODS.0 };
-    let message = format!("{diagnostic:#}");
     Box::into_raw(Box::new(Error { base, code, message })).cast()
+}
+
+/// The message of an error that comes back, unless it is null.
+///
+/// # Safety
+///
+/// It must be null or have been exported, and never be used again.
+pub unsafe fn import(error: *mut PJRT_Error) -> Option<String> {
+    // SAFETY: as the caller has promised.
+    (!error.is_null()).then(|| unsafe { Box::from_raw(error.cast::<Error>()) }.message)
 }
 
 /// A caller may use these or the table's entries. Each takes null, or a live error from [`export`].
@@ -53,10 +66,8 @@ static METHODS: Constant<PJRT_Error_FunctionTable> = Constant(PJRT_Error_Functio
 });
 
 unsafe extern "C" fn destroy(error: *mut PJRT_Error) {
-    if !error.is_null() {
-        // SAFETY: it is the box from `export`, and the caller gives it up.
-        drop(unsafe { Box::from_raw(error.cast::<Error>()) });
-    }
+    // SAFETY: the caller gives it up.
+    unsafe { import(error) };
 }
 
 unsafe extern "C" fn message(error: *const PJRT_Error, text: *mut *const c_char, size: *mut usize) {

@@ -1,25 +1,23 @@
 //! Compiling and executing. An executable is always loaded, so one type serves as both
 //! `PJRT_Executable` and `PJRT_LoadedExecutable`.
 
+use crate::assignment::Assignment;
 use crate::boundary::{entries, free_nothing, lend, lend_text, list, whole};
 use crate::dispatch::Program;
 use crate::error::{lack, misuse};
 use crate::report::Report;
 use crate::shape::{self, Shape};
 use crate::sys::*;
-use crate::{Buffer, Constant, Device, Event, Handle, Layout, lock, memory};
-use minxla::tooling::SavedExecutable;
+use crate::{
+    Buffer, Client, Constant, Device, Event, Handle, Layout, callbacks, lock, memory, partitioner,
+};
+use minxla::tooling::{Loaded, SavedExecutable};
 use minxla::{Precision, Result};
-use minxla_compiler::stablehlo::Main;
+use minxla_compiler::stablehlo::{Main, Shardings};
 use minxla_compiler::{Graph, Trace, Type};
 use std::ffi::c_char;
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock};
-
-/// A `DeviceAssignmentProto`: one replica, one computation, on device 0.
-const ASSIGNMENT: &str = "\x08\x01\x10\x01\x1a\x03\x0a\x01\x00";
-
-static LOGICAL_IDS: PJRT_LogicalDeviceIds = PJRT_LogicalDeviceIds { replica: 0, partition: 0 };
 
 /// The parameters or the outputs of a program, with the parallel lists in which PJRT reports them.
 pub struct Signature {
@@ -89,36 +87,57 @@ pub struct Executable {
     saved: SavedExecutable,
     /// It is made when it is first asked for.
     report: OnceLock<Report>,
-    device: Arc<Device>,
+    assignment: Assignment,
+    serialized_assignment: Vec<u8>,
+    shardings: Option<Shardings>,
 }
 
 impl Executable {
-    fn compile(device: &Arc<Device>, format: &[u8], code: &[u8]) -> Result<Self> {
+    fn compile(client: &Client, format: &[u8], code: &[u8], options: &[u8]) -> Result<Self> {
         if format != b"mlir" {
             return Err(lack(&format!("programs in the format `{}`", format.escape_ascii())));
         }
+        let assignment = Assignment::new(client, options, 1)?;
+        let code = if assignment.partitions > 1 {
+            partitioner::partition(code)?.into()
+        } else {
+            code.into()
+        };
         // As on XLA's GPU back end, the default precision may use TF32.
-        let (saved, main) = SavedExecutable::of_program(
-            code.into(),
-            Path::new("<program>"),
-            Precision::Tf32,
-            None,
-        )?;
-        Self::load(device, saved, main)
+        let (saved, main) =
+            SavedExecutable::of_program(code, Path::new("<program>"), Precision::Tf32, None)?;
+        Self::load(client, assignment, saved, main)
     }
 
-    fn deserialize(device: &Arc<Device>, bytes: &[u8]) -> Result<Self> {
+    fn deserialize(client: &Client, bytes: &[u8], options: &[u8]) -> Result<Self> {
         let saved = SavedExecutable::from_bytes(bytes, Path::new("<executable>"))?;
         let main = saved.main()?;
-        Self::load(device, saved, main)
+        let assignment = Assignment::new(client, options, main.device_count)?;
+        Self::load(client, assignment, saved, main)
     }
 
-    fn load(device: &Arc<Device>, mut saved: SavedExecutable, main: Main) -> Result<Self> {
+    fn load(
+        client: &Client,
+        assignment: Assignment,
+        mut saved: SavedExecutable,
+        main: Main,
+    ) -> Result<Self> {
+        let Assignment { ids, devices, .. } = &assignment;
+        if main.device_count > 1 && main.device_count != ids.len() {
+            return Err(misuse(format!(
+                "the program is for {} devices, not {}",
+                main.device_count,
+                ids.len()
+            )));
+        }
         let parameters = Signature::new(main.graph.parameters(), &main.argument_layouts)?;
         let outputs = Signature::new(main.graph.results(), &main.result_layouts)?;
         let has_effects = main.with_effects.is_some();
         let graph = apply_layouts(main.with_effects.unwrap_or(main.graph), &parameters, &outputs)?;
-        let program = Program::load(device, graph, has_effects, saved.build.take())?;
+        let loaded =
+            Loaded::on(&client.world, ids, graph, saved.build.take(), Some(callbacks::call));
+        devices.iter().for_each(|device| device.show_findings());
+        let program = Program { loaded: loaded?, has_effects, devices: devices.clone() };
         Ok(Self {
             code_bytes: program.loaded.code_bytes(),
             program: Mutex::new(Some(program.into())),
@@ -126,7 +145,9 @@ impl Executable {
             outputs,
             saved,
             report: OnceLock::new(),
-            device: device.clone(),
+            serialized_assignment: assignment.serialize(),
+            assignment,
+            shardings: main.shardings,
         })
     }
 
@@ -147,12 +168,18 @@ impl Executable {
 
     pub fn report(&self) -> Result<&Report> {
         let program = self.program()?;
-        let make =
-            || Report::new(program.loaded.plan(), &self.parameters.types(), &self.outputs.types());
+        let make = || {
+            Report::new(
+                program.loaded.plan(),
+                &self.parameters.types(),
+                &self.outputs.types(),
+                self.shardings.as_ref(),
+            )
+        };
         Ok(self.report.get_or_init(make))
     }
 
-    fn check_arguments(&self, arguments: &[&Buffer]) -> Result<()> {
+    fn check_arguments(&self, arguments: &[&Buffer], device: &Arc<Device>) -> Result<()> {
         let count = self.parameters.shapes.len();
         if arguments.len() != count {
             let given = arguments.len();
@@ -163,55 +190,71 @@ impl Executable {
                 let given = &argument.shape;
                 return Err(misuse(format!("argument {at} must be {shape}, not {given}")));
             }
-            if !Arc::ptr_eq(&argument.device, &self.device) {
+            if !Arc::ptr_eq(&argument.device, device) {
                 return Err(misuse(format!("argument {at} is on another device than the program")));
             }
         }
         Ok(())
     }
 
-    /// Starts the program. It takes the arguments that are donated, except the `non_donatable`.
+    /// Starts the program on the `arguments` of each device, and returns the outputs of each. It takes the
+    /// arguments that are donated, except the `non_donatable`.
     fn execute(
         &self,
-        arguments: &[&Buffer],
+        arguments: &[Vec<&Buffer>],
         non_donatable: &[i64],
-        done: &Arc<Event>,
-    ) -> Result<Vec<Buffer>> {
-        let program = self.program()?;
-        let inputs = arguments.iter().map(|it| it.value()).collect::<Result<_>>()?;
+        done: &[Arc<Event>],
+    ) -> Result<Vec<Vec<Buffer>>> {
+        let (program, devices) = (self.program()?, &self.assignment.devices);
+        let inputs = arguments.iter().flatten().map(|it| it.value()).collect::<Result<_>>()?;
         // This comes before donation, so that a call that is refused takes nothing from its caller.
-        self.check_arguments(arguments)?;
+        arguments
+            .iter()
+            .zip(devices)
+            .try_for_each(|(own, device)| self.check_arguments(own, device))?;
         for &at in &program.loaded.graph().donated {
             if !non_donatable.contains(&(at as i64)) {
-                arguments[at].delete();
+                arguments.iter().for_each(|own| own[at].delete());
             }
         }
-        let results = program.dispatch(inputs, done)?.into_iter().zip(&self.outputs.shapes);
-        let buffer = |value, shape| Buffer::new(&self.device, shape, value, done.clone());
-        Ok(results.map(|(value, shape)| buffer(value, shape.clone())).collect())
+        let has_token = program.has_effects;
+        let mut results = program.dispatch(inputs, done)?.into_iter();
+        let outputs = |(device, done): (_, &Arc<Event>)| {
+            let own = self.outputs.shapes.iter().zip(&mut results);
+            let buffers = own
+                .map(|(shape, value)| Buffer::new(device, shape.clone(), value, done.clone()))
+                .collect();
+            if has_token {
+                results.next();
+            }
+            buffers
+        };
+        Ok(devices.iter().zip(done).map(outputs).collect())
     }
 }
 
 fn execute(args: &PJRT_LoadedExecutable_Execute_Args) -> Result<()> {
     let executable = args.executable.get()?;
-    if args.num_devices != 1 {
-        return Err(misuse(format!("minxla has one device, not {}", args.num_devices)));
+    let count = executable.assignment.devices.len();
+    if args.num_devices != count {
+        return Err(misuse(format!(
+            "the number of devices must be {count}, not {}",
+            args.num_devices
+        )));
     }
 
-    // There is a list of arguments and one of outputs for each device. An empty one may be absent.
-    let mut handles: &[Handle<Buffer>] = &[];
-    if args.num_args > 0 {
+    // There is a list of arguments and one of outputs for each device. Empty ones may be absent.
+    let mut arguments = vec![Vec::new(); count];
+    for (at, own) in arguments.iter_mut().enumerate().filter(|_| args.num_args > 0) {
         // SAFETY: the caller vouches for its lists.
-        handles = unsafe { list(list(args.argument_lists, 1)?[0], args.num_args) }?;
+        let handles = unsafe { list(list(args.argument_lists, count)?[at], args.num_args) }?;
+        *own = handles.iter().map(Handle::get).collect::<Result<_>>()?;
     }
-    let arguments = handles.iter().map(Handle::get).collect::<Result<Vec<_>>>()?;
-    let mut output_list = std::ptr::null_mut();
-    if !executable.outputs.shapes.is_empty() {
-        // SAFETY: the caller vouches for its lists.
-        output_list = unsafe { list(args.output_lists, 1) }?[0];
-        if output_list.is_null() {
-            return Err(misuse("there is no room for the outputs"));
-        }
+    let has_outputs = !executable.outputs.shapes.is_empty();
+    // SAFETY: the caller vouches for its lists.
+    let output_lists = unsafe { list(args.output_lists, if has_outputs { count } else { 0 }) }?;
+    if output_lists.iter().any(|it| it.is_null()) {
+        return Err(misuse("there is no room for the outputs"));
     }
     // SAFETY: the caller vouches for its options, and zeros are a value of every field.
     let non_donatable = unsafe {
@@ -224,15 +267,20 @@ fn execute(args: &PJRT_LoadedExecutable_Execute_Args) -> Result<()> {
         }
     };
 
-    let done = Arc::<Event>::default();
-    let outputs = executable.execute(&arguments, non_donatable, &done)?;
-    for (at, output) in outputs.into_iter().enumerate() {
-        // SAFETY: the caller has made room for every output.
-        unsafe { output_list.add(at).write(Handle::owning(output)) };
+    let done = Vec::from_iter((0..count).map(|_| Arc::<Event>::default()));
+    for (output_list, outputs) in
+        output_lists.iter().zip(executable.execute(&arguments, non_donatable, &done)?)
+    {
+        for (at, output) in outputs.into_iter().enumerate() {
+            // SAFETY: the caller has made room for every output.
+            unsafe { output_list.add(at).write(Handle::owning(output)) };
+        }
     }
-    if !args.device_complete_events.is_null() {
-        // SAFETY: the caller has made room for one device's event.
-        unsafe { args.device_complete_events.write(Handle::owning(done)) };
+    for (at, done) in
+        done.into_iter().enumerate().filter(|_| !args.device_complete_events.is_null())
+    {
+        // SAFETY: the caller has made room for each device's event.
+        unsafe { args.device_complete_events.add(at).write(Handle::owning(done)) };
     }
     Ok(())
 }
@@ -251,18 +299,22 @@ entries! {
     }
     PJRT_Executable_DeserializeAndLoad(args) {
         // SAFETY: the caller vouches for its bytes.
-        let bytes = unsafe { list(args.serialized_executable.cast(), args.serialized_executable_size) }?;
-        let device = &args.client.get()?.device;
-        args.loaded_executable = Handle::owning(Executable::deserialize(device, bytes)?)
+        let (bytes, options) = unsafe {
+            let options = args.overridden_serialized_compile_options.cast();
+            let options = list(options, args.overridden_serialized_compile_options_size)?;
+            (list(args.serialized_executable.cast(), args.serialized_executable_size)?, options)
+        };
+        let executable = Executable::deserialize(args.client.get()?, bytes, options)?;
+        args.loaded_executable = Handle::owning(executable)
     }
     PJRT_Client_Compile(args) {
-        // SAFETY: the caller vouches for the program and its two texts.
-        let (format, code) = unsafe {
+        // SAFETY: the caller vouches for the program, its two texts and the options.
+        let (format, code, options) = unsafe {
             let it = args.program.as_ref().ok_or_else(|| misuse("the program is null"))?;
-            (list(it.format.cast(), it.format_size)?, list(it.code.cast(), it.code_size)?)
+            let options = list(args.compile_options.cast(), args.compile_options_size)?;
+            (list(it.format.cast(), it.format_size)?, list(it.code.cast(), it.code_size)?, options)
         };
-        let device = &args.client.get()?.device;
-        args.executable = Handle::owning(Executable::compile(device, format, code)?)
+        args.executable = Handle::owning(Executable::compile(args.client.get()?, format, code, options)?)
     }
 
     PJRT_LoadedExecutable_Execute(args) { execute(args)? }
@@ -283,14 +335,16 @@ entries! {
     }
     PJRT_LoadedExecutable_AddressableDevices(args) {
         (args.addressable_devices, args.num_addressable_devices) =
-            lend(args.executable.get()?.device.as_list())
+            lend(&args.executable.get()?.assignment.handles)
     }
     PJRT_LoadedExecutable_AddressableDeviceLogicalIds(args) {
-        args.addressable_device_logical_ids = std::ptr::from_ref(&LOGICAL_IDS).cast_mut();
-        args.num_addressable_device_logical_ids = 1
+        let ids = &args.executable.get()?.assignment.logical_ids;
+        args.addressable_device_logical_ids = ids.as_ptr().cast_mut();
+        args.num_addressable_device_logical_ids = ids.len()
     }
     PJRT_LoadedExecutable_GetDeviceAssignment(args) {
-        (args.serialized_bytes, args.serialized_bytes_size) = lend_text(ASSIGNMENT);
+        let bytes = &args.executable.get()?.serialized_assignment;
+        (args.serialized_bytes, args.serialized_bytes_size) = (bytes.as_ptr().cast(), bytes.len());
         args.serialized_device_assignment = std::ptr::null_mut();
         args.serialized_device_assignment_deleter = Some(free_nothing)
     }
@@ -300,8 +354,10 @@ entries! {
         unsafe { args.executable.destroy() }
     }
     PJRT_Executable_Name(args) { (args.executable_name, args.executable_name_size) = lend_text("main") }
-    PJRT_Executable_NumReplicas(args) { args.num_replicas = 1 }
-    PJRT_Executable_NumPartitions(args) { args.num_partitions = 1 }
+    PJRT_Executable_NumReplicas(args) { args.num_replicas = args.executable.get()?.assignment.replicas }
+    PJRT_Executable_NumPartitions(args) {
+        args.num_partitions = args.executable.get()?.assignment.partitions
+    }
     PJRT_Executable_SizeOfGeneratedCodeInBytes(args) {
         args.size_in_bytes = args.executable.get()?.code_bytes as i64
     }

@@ -12,6 +12,7 @@
 //!
 //! So a buffer or an executable may outlive its client.
 
+mod assignment;
 mod boundary;
 mod buffer;
 mod callbacks;
@@ -24,10 +25,12 @@ mod executable;
 mod lacks;
 mod layout;
 mod memory;
+mod partitioner;
 mod profiler;
 mod report;
 mod shape;
 mod sharing;
+mod store;
 mod strides;
 mod watcher;
 mod worker;

@@ -21,16 +21,23 @@ pub struct Memory {
     /// What the caller has attached, by the address that is its key.
     user_data: Mutex<HashMap<usize, UserData>>,
     device: Weak<Device>,
+    id: usize,
+    /// JAX's `str` and `repr`.
+    name: String,
+    representation: String,
     /// The devices that can address it.
     pub devices: [Handle<Device>; 1],
 }
 
 impl Memory {
-    pub fn new(device: &Weak<Device>) -> Self {
+    pub fn new(device: &Weak<Device>, id: usize) -> Self {
         Self {
             vtable: &VTABLE,
             user_data: Mutex::default(),
             device: device.clone(),
+            id,
+            name: format!("minxla:{id}:{KIND}"),
+            representation: format!("MinxlaMemory(id={id})"),
             devices: [Handle::borrowing_weak(device)],
         }
     }
@@ -86,14 +93,14 @@ extern "C" fn set_user_data(
 }
 
 entries! {
-    PJRT_Memory_Id(args) { args.id = 0 }
+    PJRT_Memory_Id(args) { args.id = args.memory.get()?.id as i32 }
     PJRT_Memory_Kind(args) { (args.kind, args.kind_size) = lend_text(KIND) }
     PJRT_Memory_Kind_Id(args) { args.kind_id = 0 }
     PJRT_Memory_DebugString(args) {
-        (args.debug_string, args.debug_string_size) = lend_text("minxla:0:device")
+        (args.debug_string, args.debug_string_size) = lend_text(&args.memory.get()?.name)
     }
     PJRT_Memory_ToString(args) {
-        (args.to_string, args.to_string_size) = lend_text("MinxlaMemory(id=0)")
+        (args.to_string, args.to_string_size) = lend_text(&args.memory.get()?.representation)
     }
     PJRT_Memory_AddressableByDevices(args) {
         (args.devices, args.num_devices) = lend(&args.memory.get()?.devices)

@@ -119,7 +119,8 @@ unsafe extern "C" fn destroy(args: &mut Args) -> *mut c_void {
 unsafe extern "C" fn start(args: &mut Args) -> *mut c_void {
     let devices = Vec::from_iter(lock(&DEVICES).iter().filter_map(Weak::upgrade));
     let start = |profiler: &mut Profiler| {
-        profiler.running = devices.iter().map(|it| Profiling::start(&it.runtime)).collect();
+        profiler.running =
+            devices.iter().filter_map(|it| it.runtime().ok()).map(Profiling::start).collect();
     };
     // SAFETY: the caller vouches for its profiler.
     unsafe { with_profiler(args, start) }

@@ -6,6 +6,7 @@ use crate::error::misuse;
 use crate::sys::*;
 use minxla_compiler::Type;
 use minxla_compiler::plan::{Place, Plan, Summary};
+use minxla_compiler::stablehlo::Shardings;
 
 pub struct Report {
     costs: Constant<[PJRT_NamedValue; 2]>,
@@ -19,7 +20,12 @@ pub struct Report {
 
 impl Report {
     /// As in XLA, the body of a loop counts once.
-    pub fn new(plan: &Plan<()>, parameters: &[Type], outputs: &[Type]) -> Self {
+    pub fn new(
+        plan: &Plan<()>,
+        parameters: &[Type],
+        outputs: &[Type],
+        shardings: Option<&Shardings>,
+    ) -> Self {
         let total = |figure: fn(&Summary) -> usize| -> f64 {
             plan.launches().iter().map(|it| figure(&plan.summaries[it.kernel]) as f64).sum()
         };
@@ -33,7 +39,7 @@ impl Report {
             output_bytes: total_bytes(outputs),
             alias_bytes: total_bytes(aliased.map(|(_, ty)| ty)),
             scratch_bytes: plan.arena_bytes,
-            outline: plan.outline(parameters, outputs),
+            outline: plan.outline(parameters, outputs, shardings),
         }
     }
 }

@@ -64,7 +64,7 @@ impl Drop for Loan {
 }
 
 fn view(args: &PJRT_Client_CreateViewOfDeviceBuffer_Args) -> Result<Buffer> {
-    let device = &args.client.get()?.device;
+    let device = &args.client.get()?.destination(&args.memory, &args.device)?;
     // SAFETY: the caller vouches for its dimensions.
     let ty = shape::array_type(args.element_type, unsafe { list(args.dims, args.num_dims) }?)?;
     // SAFETY: the caller vouches for its layout.
@@ -78,14 +78,14 @@ fn view(args: &PJRT_Client_CreateViewOfDeviceBuffer_Args) -> Result<Buffer> {
     let address = memory.expose_provenance() as u64;
     // SAFETY: the caller has such an array there, until the loan ends.
     let resident = unsafe {
-        Resident::borrow(&device.runtime, shape.physical_type(), address, Box::new(loan.clone()))
+        Resident::borrow(device.runtime()?, shape.physical_type(), address, Box::new(loan.clone()))
     }?;
     loan.get_or_init(|| Loan {
         memory,
         on_end: args.on_delete_callback,
         argument: args.on_delete_callback_arg,
     });
-    Ok(Buffer::holding(device, shape, resident))
+    Buffer::holding(device, shape, resident)
 }
 
 entries! {

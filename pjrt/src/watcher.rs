@@ -1,6 +1,6 @@
 //! Completes events as a device reaches their fences, on a thread, so that callers can go on queueing.
 
-use crate::{Event, device};
+use crate::Event;
 use minxla::Result;
 use minxla::tooling::Fence;
 use std::process;
@@ -31,8 +31,8 @@ struct Thread {
 }
 
 impl Watcher {
-    pub fn new(runtime: &minxla::Device) -> Self {
-        Self { is_gpu: device::is_gpu(runtime), thread: OnceLock::new() }
+    pub fn new(is_gpu: bool) -> Self {
+        Self { is_gpu, thread: OnceLock::new() }
     }
 
     pub fn complete_at(&self, fence: Fence, event: &Arc<Event>) {

@@ -12,6 +12,13 @@ pub fn host_vector<T>(count: usize) -> Result<Vec<T>> {
     Ok(vector)
 }
 
+/// So many `bytes` of zeros.
+pub(crate) fn host_zeros(bytes: usize) -> Result<Vec<u8>> {
+    let mut zeros = host_vector(bytes)?;
+    zeros.resize(bytes, 0);
+    Ok(zeros)
+}
+
 /// How much memory this process can have. Linux promises more and kills the process later, so the
 /// limit must be our own.
 pub(crate) fn host_bytes() -> Option<usize> {

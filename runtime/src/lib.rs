@@ -27,6 +27,7 @@
 //! | | |
 //! |---|---|
 //! | Transforms | [`jit`], [`jit_mut`], [`grad`], [`value_and_grad`], [`jvp`], [`vjp`], [`vmap`], [`stop_gradient`] |
+//! | Several devices | [`pmap`], [`DeviceBuilder::open_all`] |
 //! | Control flow | [`scan`], [`cond`], [`while_loop`] |
 //! | What they take and return | [`Tree`], [`tree!`] |
 //! | Networks | [`nn`], [`random`] |
@@ -48,6 +49,7 @@ pub mod nn;
 pub mod random;
 mod saved;
 pub mod stablehlo;
+mod team;
 #[doc(hidden)]
 pub mod tooling;
 mod transform;
@@ -61,8 +63,8 @@ pub use minxla_compiler::DType;
 pub use minxla_compiler::ops::Precision;
 pub use minxla_toolchain::{Code, Diagnostic, Result, Severity, Tuning};
 pub use transform::{
-    PtxKernel, checkpoint, cond, custom_vjp, grad, jit, jit_mut, jvp, scan, stop_gradient,
-    value_and_grad, vjp, vmap, while_loop,
+    Axis, PtxKernel, checkpoint, cond, custom_vjp, grad, jit, jit_mut, jvp, pmap, scan,
+    stop_gradient, value_and_grad, vjp, vmap, while_loop,
 };
 pub use tree::Tree;
 pub use {half, ndarray, num_complex};

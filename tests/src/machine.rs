@@ -16,7 +16,7 @@ use tempfile::TempDir;
 /// A program that takes longer than this has hung.
 const LIMIT: Duration = Duration::from_secs(900);
 
-/// The file of the stand-in `cuda` or `cudnn`, which cargo builds beside the test.
+/// The file of the stand-in `cuda`, `cudnn` or `nccl`, which cargo builds beside the test.
 pub fn standin(name: &str) -> PathBuf {
     std::env::current_exe().unwrap().with_file_name(format!("libminxla_standin_{name}.so"))
 }
@@ -50,6 +50,12 @@ impl Machine {
     /// A machine with the stand-in driver in its `lib`, on the loader's path.
     pub fn with_gpu() -> Self {
         Self::bare().link("lib/libcuda.so.1", &standin("cuda")).set("LD_LIBRARY_PATH", "@/lib")
+    }
+
+    /// A machine with so many stand-in GPUs, and the stand-in NCCL.
+    pub fn with_gpus(count: usize) -> Self {
+        let machine = Self::with_gpu().set("STANDIN_DEVICES", count.to_string());
+        machine.link("lib/libnccl.so.2", &standin("nccl"))
     }
 
     /// Installs a copy of the stand-in driver in `folder`, named as NVIDIA's installer names a

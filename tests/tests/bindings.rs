@@ -36,6 +36,24 @@ fn cudnn() {
     assert_file_holds("cudnn/src/sys.rs", &bindings.generate().unwrap().to_string());
 }
 
+#[test]
+#[ignore = "needs NVIDIA's software and libclang: run scripts/test"]
+fn nccl() {
+    let includes = ["nvidia/cuda_runtime/include", "nvidia/cuda_nvcc/include"]
+        .map(|path| nvidia::file("headers", path));
+    let bindings = of_header(&nvidia::file("nccl", "nvidia/nccl/include/nccl.h"))
+        .clang_args(includes.map(|path| format!("-I{}", path.display())))
+        // These include a header of another package, and declare nothing that is needed.
+        .clang_args(["-D__CUDA_FP16_H__", "-D__CUDA_BF16_H__", "-D__CUDA_FP8_H__"])
+        .allowlist_function("ncclGet(UniqueId|ErrorString|LastError)")
+        .allowlist_function("ncclComm(InitRankConfig|Abort|GetAsyncError)")
+        .allowlist_function("nccl(AllReduce|AllGather|ReduceScatter|Send|Recv|GroupStart|GroupEnd)")
+        .allowlist_var("NCCL_API_MAGIC")
+        .dynamic_library_name("Api")
+        .dynamic_link_require_all(true);
+    assert_file_holds("nccl/src/sys.rs", &bindings.generate().unwrap().to_string());
+}
+
 /// A pointer to one of the header's opaque types becomes a `Handle` of the plugin's own.
 #[test]
 #[ignore = "needs PJRT's header and libclang: run scripts/test"]

@@ -1,6 +1,6 @@
 //! Calls to the host: their order, their failures, and the loops that only might make one.
 
-use minxla::tooling::{Loaded, Resident};
+use minxla::tooling::{Loaded, Resident, World};
 use minxla::{Code, DType, Device, Diagnostic, Precision, Result, tooling};
 use minxla_compiler::plan::{Step, compile};
 use minxla_compiler::{Graph, Type, stablehlo};
@@ -76,7 +76,14 @@ fn each_effect_happens_once_and_in_order() {
         stablehlo::read("printed", guarded(RECORDING).to_string(), Precision::Full).unwrap();
     for (device, graph) in [("cpu", guarded(RECORDING)), ("sim", printed)] {
         let device = Device::open(device).unwrap();
-        let program = Loaded::with_saved(&device, graph, None, Some(answer)).unwrap();
+        let program = Loaded::on(
+            &World::new(std::slice::from_ref(&device), None).unwrap(),
+            &[0],
+            graph,
+            None,
+            Some(answer),
+        )
+        .unwrap();
         for (first, sum, heard) in
             [(40, 1600, &[1, 1][..]), (37, 37 * 40 + 3 * 2, &[37, 38, 39, 1, 1])]
         {
@@ -104,7 +111,14 @@ fn a_failed_or_missing_callback_is_an_error_and_spoils_nothing() {
     for (callbacks, expected) in
         [(Some(answer as _), "meant to"), (None, "process that lowered it")]
     {
-        let program = Loaded::with_saved(&device, guarded(FAILING), None, callbacks).unwrap();
+        let program = Loaded::on(
+            &World::new(std::slice::from_ref(&device), None).unwrap(),
+            &[0],
+            guarded(FAILING),
+            None,
+            callbacks,
+        )
+        .unwrap();
         let error = run(&program, &device, 3).unwrap_err();
         assert!(
             error.code() == Code::CallbackFailed && error.message().contains(expected),

@@ -37,6 +37,7 @@ const RUNTIME: &[&str] = &[
     "saved",
     "bundle",
     "device",
+    "team",
     "array",
     "tree",
     "transform",

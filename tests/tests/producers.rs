@@ -83,7 +83,8 @@ fn hlos_constants_and_bitcasts() {
     check(&entry(constants), &[&[16.0, 3.0], &[2.5]]);
     let flags = "p = pred[4] constant({1, 1, 0, 0})\n y = s32[1] bitcast(p)";
     check(&entry(flags), &[&[257.0]]);
-    let by_bits = "before {\n a = f32[] parameter(0)\n b = f32[] parameter(1)\n i = s32[] bitcast(a)
+    let by_bits =
+        "before {\n a = f32[] parameter(0)\n b = f32[] parameter(1)\n i = s32[] bitcast(a)
         j = s32[] bitcast(b)\n r = pred[] compare(i, j), direction=GT\n}\n";
     let sort = entry("y = f32[2,2] sort(x), dimensions={1}, to_apply=before");
     check(&format!("{by_bits}{sort}"), &[&[2.0, 1.0, 4.0, 3.0]]);

@@ -431,6 +431,58 @@ codes! {
     /// and what the file has for that computation. Results are right, and starting takes longer.
     TuningMissed = "tuning-missed",
 
+    /// A program has collectives between GPUs, and no NCCL was found.
+    ///
+    /// Within one process they go through the host, which is right and slow. Between processes
+    /// this is an error. A program for one device never needs NCCL. `pip install nvidia-nccl-cu12`
+    /// installs it where minxla looks, and `MINXLA_NCCL` names a copy.
+    NcclMissing = "nccl-missing",
+    /// An NCCL does not suit the driver, the GPU, minxla or the other processes.
+    ///
+    /// minxla needs 2.14 or later, built for a CUDA major that the driver runs. All the processes
+    /// of a job need the same version. A process that has imported PyTorch keeps PyTorch's copy.
+    NcclMismatch = "nccl-mismatch",
+    /// NCCL has no room in `/dev/shm`.
+    ///
+    /// Cards with no direct access to each other talk through shared memory, and Docker gives a
+    /// container only 64 MB of it. Use `--shm-size=1g` or `--ipc=host`, or on Kubernetes mount an
+    /// `emptyDir` of the medium `Memory` there. `NCCL_SHM_DISABLE=1` does without, more slowly.
+    NcclSharedMemory = "nccl-shared-memory",
+    /// NCCL's ranks cannot reach each other over the network.
+    ///
+    /// NCCL picks an interface by itself, and may take a container's bridge or a VPN. Name the right
+    /// one in `NCCL_SOCKET_IFNAME`, which for one machine can be `lo`. It also needs all of the
+    /// ephemeral TCP ports open between the machines.
+    NcclNetwork = "nccl-network",
+    /// A collective hangs or gives a wrong result, though every rank has started it.
+    ///
+    /// The cards claim direct access to each other, and that does not work. PCI Access Control
+    /// Services and the IOMMU are the usual causes. Each new communicator is self-checked for this.
+    /// If that fails, one process goes on through the host. `NCCL_P2P_DISABLE=1` is faster than that.
+    NcclPeerAccess = "nccl-peer-access",
+    /// Two ranks of a collective are on one card, which NCCL refuses.
+    ///
+    /// Each process opens every GPU that it sees. So on a machine with several processes, give each
+    /// its own, by `local_device_ids` in `jax.distributed.initialize` or by `CUDA_VISIBLE_DEVICES`.
+    NcclSharedGpu = "nccl-shared-gpu",
+    /// NCCL has failed in a way that minxla does not know.
+    ///
+    /// The message has its status and its own account. `NCCL_DEBUG=INFO` has it say more, and
+    /// `MINXLA_NCCL=off` lets one process do without it.
+    NcclFailed = "nccl-failed",
+    /// A rank has died, or has not come to a collective in time.
+    ///
+    /// The message has its number, and the cause is in the log of that process. The deadline is
+    /// `MINXLA_PEER_TIMEOUT`, 300 seconds unless it is set. A collective that has been queued can
+    /// only be aborted, so the process must then be started again to use its GPUs.
+    RankLost = "rank-lost",
+    /// Ranks are running programs with different collectives.
+    ///
+    /// Every process must call the same jitted functions in the same order, with equal shapes. Look
+    /// for one under `if jax.process_index() == 0`, a last batch of another size, or a walk over a
+    /// set. Within a program, ranks that share a collective must take the same branch around it.
+    RankMismatch = "rank-mismatch",
+
     /// PTX text is malformed.
     ///
     /// The message has the line. minxla reads the signature of every kernel that it launches,

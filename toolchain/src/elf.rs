@@ -138,12 +138,12 @@ impl Binary {
         self.constants().is_some_and(|it| memchr::memmem::find(it, text.as_bytes()).is_some())
     }
 
-    /// The number that ends the first of its string constants to start with `prefix`.
-    pub fn number_after(&self, prefix: &str) -> Option<u32> {
+    /// What `parse` makes of the rest of the first string constant that has `prefix` and that it accepts.
+    pub fn parse_after<T>(&self, prefix: &str, parse: impl Fn(&str) -> Option<T>) -> Option<T> {
         let constants = self.constants()?;
         memchr::memmem::find_iter(constants, prefix).find_map(|at| {
-            let digits = constants[at + prefix.len()..].split(|&byte| byte == 0).next()?;
-            str::from_utf8(digits).ok()?.parse().ok()
+            let rest = constants[at + prefix.len()..].split(|&byte| byte == 0).next()?;
+            parse(str::from_utf8(rest).ok()?)
         })
     }
 }

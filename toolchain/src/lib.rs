@@ -16,6 +16,7 @@ mod elf;
 mod environment;
 mod host;
 pub mod logging;
+pub mod nccl;
 mod platform;
 pub mod process;
 pub mod ptxas;

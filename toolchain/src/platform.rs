@@ -43,6 +43,11 @@ impl Platform {
         }
     }
 
+    /// The command that installs an NCCL for it.
+    pub(crate) fn install_nccl(self) -> String {
+        format!("`pip install --upgrade nvidia-nccl-cu{}`", self.major())
+    }
+
     /// The CUDA major and the versions of the cuDNN to recommend.
     pub(crate) fn cudnn(self) -> (u32, &'static str) {
         (self.major(), if self.predates_turing() { "9.10.2.*" } else { "9.*" })

@@ -198,12 +198,12 @@ impl Search {
             return Ok(this);
         }
         let roots = std::env::join_paths(&settings.cuda_roots).unwrap_or_default();
-        Err(invalid(CUDA_ROOT, roots, "which holds no ptxas, driver, cuDNN or cuBLAS"))
+        Err(invalid(CUDA_ROOT, roots, "which holds no ptxas, driver, cuDNN, cuBLAS or NCCL"))
     }
 
     fn has_preferred_piece(&self) -> bool {
         let has_piece = |folder: &Candidate| {
-            let libraries = ["libcuda.so", "libcudnn.so", "libcublasLt.so"];
+            let libraries = ["libcuda.so", "libcudnn.so", "libcublasLt.so", "libnccl.so"];
             !folder.programs("ptxas").is_empty()
                 || libraries.iter().any(|stem| !folder.libraries(stem).is_empty())
         };

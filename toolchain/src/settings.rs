@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
+/// Another rank may be compiling, or writing a checkpoint.
+const PEER_TIMEOUT: Duration = Duration::from_secs(300);
 /// The architectures that generated kernels declare.
 const ARCHS: [&str; 4] = ["sm_60", "sm_80", "sm_90", "sm_90a"];
 const MAX_SM_COUNT: usize = 1024;
@@ -116,6 +118,12 @@ pub struct Settings {
     pub ptxas: Choice,
     /// `MINXLA_CUDNN`.
     pub cudnn: Choice,
+    /// `MINXLA_NCCL`.
+    pub nccl: Choice,
+    /// `MINXLA_DEVICE_COUNT`: how many devices a client of several gets.
+    pub device_count: Option<usize>,
+    /// `MINXLA_PEER_TIMEOUT`: how long a rank waits for another.
+    pub peer_timeout: Duration,
     /// `MINXLA_CACHE_DIR`.
     pub cache_dir: Choice,
     /// `MINXLA_CACHE_SIZE`, in bytes.
@@ -154,8 +162,10 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// The most that `MINXLA_THREADS` can be.
+    /// The most that `MINXLA_THREADS` and `MINXLA_DEVICE_COUNT` can be.
     pub const MAX_THREADS: usize = 1024;
+    /// A longer timeout is cut to this, which a bundle can record and a clock can add.
+    pub const MAX_TIMEOUT: Duration = Duration::from_secs(1 << 32);
 
     /// The settings that the variables of `environment` hold.
     pub fn new(environment: Environment) -> Result<Self> {
@@ -209,6 +219,20 @@ impl Settings {
             driver: environment.variable("MINXLA_DRIVER").map(PathBuf::from),
             ptxas: choice("MINXLA_PTXAS"),
             cudnn: choice("MINXLA_CUDNN"),
+            nccl: choice("MINXLA_NCCL"),
+            device_count: read(
+                &environment,
+                "MINXLA_DEVICE_COUNT",
+                "a number from 1 to 1024",
+                count,
+            )?,
+            peer_timeout: read(
+                &environment,
+                "MINXLA_PEER_TIMEOUT",
+                "a number of seconds",
+                seconds,
+            )?
+            .map_or(PEER_TIMEOUT, |it| it.min(Self::MAX_TIMEOUT)),
             cache_dir: choice("MINXLA_CACHE_DIR"),
             cache_size: cache_size.map_or(256 << 20, |size| size.0),
             timeout: timeout.unwrap_or(TIMEOUT),
@@ -240,7 +264,12 @@ impl Settings {
 
     /// Checks each path that was given, whether or not its piece will be needed.
     pub fn check(&self) -> Result<()> {
-        for (setting, choice) in [("MINXLA_PTXAS", &self.ptxas), ("MINXLA_CUDNN", &self.cudnn)] {
+        let pieces = [
+            ("MINXLA_PTXAS", &self.ptxas),
+            ("MINXLA_CUDNN", &self.cudnn),
+            ("MINXLA_NCCL", &self.nccl),
+        ];
+        for (setting, choice) in pieces {
             choice.path().map(|path| exists(setting, path)).transpose()?;
         }
         let is_known = |name: &&String| {

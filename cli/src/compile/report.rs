@@ -2,7 +2,7 @@
 
 use minxla::Result;
 use minxla_compiler::plan::library::{Activation, Call, Route, RouteLaunch};
-use minxla_compiler::plan::{self, Plan, Problem};
+use minxla_compiler::plan::{self, ExchangeSummary, Plan, Problem};
 use minxla_compiler::{Graph, Type};
 use minxla_ptx::{Cubin, Geometry};
 use minxla_toolchain::text::{Bytes, table};
@@ -40,7 +40,27 @@ pub fn as_json(graph: &Graph, plan: &Plan, cubins: &[Cubin]) -> Result<Value> {
         "multiply_adds": products.fold(0, usize::saturating_add),
         "program_multiply_adds": plan::multiply_adds(graph),
         "kernels": kernels,
+        "sent_bytes": sent_bytes(plan),
+        "collectives": Vec::from_iter(plan.exchanges().iter().map(exchange_as_json)),
     }))
+}
+
+/// What each device sends to the others in one run.
+fn sent_bytes(plan: &Plan) -> usize {
+    let each = plan.exchanges().into_iter().map(|it| it.sent_bytes().saturating_mul(it.count));
+    each.fold(0, usize::saturating_add)
+}
+
+fn exchange_as_json(summary: &ExchangeSummary) -> Value {
+    let collective = &summary.exchange.collective;
+    json!({
+        "kind": collective.kind.name(),
+        "group_size": collective.group_size(),
+        "arrays": summary.operand_bytes.len(),
+        "bytes": summary.operand_bytes.iter().copied().fold(0, usize::saturating_add),
+        "sent_bytes": summary.sent_bytes(),
+        "count": summary.count,
+    })
 }
 
 /// One way for a library to do a kernel's work.
@@ -100,5 +120,10 @@ pub fn as_text(plan: &Plan, cubins: &[Cubin]) -> String {
     let table =
         table(&Vec::from_iter([heading.map(String::from).to_vec()].into_iter().chain(rows)));
     let (traffic, scratch) = (bytes(plan.traffic_bytes()), bytes(plan.arena_bytes));
-    format!("{table}\n\nlaunches: {}, traffic: {traffic}, scratch: {scratch}", launches.len())
+    let mut totals =
+        format!("launches: {}, traffic: {traffic}, scratch: {scratch}", launches.len());
+    if let count @ 1.. = plan.exchanges().len() {
+        totals += &format!(", collectives: {count}, sent: {}", bytes(sent_bytes(plan)));
+    }
+    format!("{table}\n\n{totals}")
 }

@@ -22,7 +22,7 @@ use report::Report;
 use std::process::{Command, ExitCode};
 use std::time::Duration;
 
-/// The longest that one step may take. Within it, ptxas and the JIT each get a third.
+/// The longest that one step may take. Within it, ptxas, the JIT and NCCL each get a third.
 const STEP_LIMIT: Duration = Duration::from_secs(24);
 /// Tells a child's reports from whatever its libraries print.
 const MARK: &str = "minxla-report ";
@@ -52,7 +52,9 @@ pub fn run(
         if step != Probe::Wgmma {
             child.env("MINXLA_CACHE_DIR", "off");
         }
-        child.env("MINXLA_TIMEOUT", (limit / 3).as_secs_f64().to_string());
+        for setting in ["MINXLA_TIMEOUT", "MINXLA_PEER_TIMEOUT"] {
+            child.env(setting, (limit / 3).as_secs_f64().to_string());
+        }
         child.envs(workarounds.iter().copied());
         let survived = in_child(&mut child, step, &mut report, limit)?;
         match step {
@@ -61,6 +63,7 @@ pub fn run(
             Probe::Cublas if !survived => {
                 workarounds.extend([("MINXLA_CUDNN", "off"), ("MINXLA_TUNE_DENY", "cublas")])
             }
+            Probe::Nccl if !survived => workarounds.push(("MINXLA_NCCL", "off")),
             _ => {}
         }
     }

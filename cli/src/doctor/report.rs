@@ -15,6 +15,7 @@ pub struct Report {
     pub ptxas: Option<Chosen>,
     pub cudnn: Option<Chosen>,
     pub cublas: Option<Chosen>,
+    pub nccl: Option<Chosen>,
     pub gpus: Vec<Gpu>,
     /// The GPU that pieces are chosen for, such as `sm_90`.
     pub target: Option<String>,
@@ -47,6 +48,7 @@ pub enum Piece {
     Ptxas,
     Cudnn,
     Cublas,
+    Nccl,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -107,6 +109,7 @@ impl Report {
             Piece::Ptxas => &mut self.ptxas,
             Piece::Cudnn => &mut self.cudnn,
             Piece::Cublas => &mut self.cublas,
+            Piece::Nccl => &mut self.nccl,
         }
     }
 

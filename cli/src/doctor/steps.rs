@@ -7,9 +7,10 @@ use clap::ValueEnum;
 use minxla::tooling::{self, Driver, Identity};
 use minxla::{Code, Device, Diagnostic, Result, Severity};
 use minxla_cudnn::Cudnn;
+use minxla_nccl::Nccl;
 use minxla_ptx::{Feature, Target};
 use minxla_toolchain::cache::Cache;
-use minxla_toolchain::{Choice, Settings, cublas, cudnn, driver, ptxas};
+use minxla_toolchain::{Choice, Settings, cublas, cudnn, driver, nccl, ptxas};
 use std::fmt;
 
 /// In the order in which they are taken.
@@ -19,8 +20,10 @@ pub enum Probe {
     Ptxas,
     Cudnn,
     Cublas,
+    Nccl,
     Kernel,
     Convolution,
+    Collectives,
     /// Whether an earlier process has recorded a failure of `wgmma`.
     Wgmma,
 }
@@ -35,7 +38,8 @@ impl Probe {
     /// Whether it has anything to find, after the steps that gave `report`.
     pub(super) fn applies(self, report: &Report) -> bool {
         match self {
-            Self::Driver | Self::Ptxas | Self::Cudnn | Self::Cublas => true,
+            Self::Driver | Self::Ptxas | Self::Cudnn | Self::Cublas | Self::Nccl => true,
+            Self::Collectives => report.can_try() && report.gpus.len() > 1 && report.nccl.is_some(),
             Self::Kernel | Self::Convolution => report.can_try(),
             Self::Wgmma => {
                 let target = report.chosen_gpu().and_then(|gpu| Target::parse(&gpu.target));
@@ -55,6 +59,7 @@ impl Probe {
             Self::Cublas => {
                 ("cuBLAS", "reinstall it, or `export MINXLA_CUDNN=off MINXLA_TUNE_DENY=cublas`")
             }
+            Self::Nccl | Self::Collectives => ("NCCL", "reinstall it, or `export MINXLA_NCCL=off`"),
             Self::Kernel => ("a kernel", driver),
             Self::Convolution => ("a convolution", cudnn),
         }
@@ -67,6 +72,8 @@ pub(super) fn take(step: Probe, settings: &Settings, out: &mut Message) -> Resul
         Probe::Ptxas => examine_ptxas(settings, &mut out.report),
         Probe::Cudnn => examine_cudnn(settings, out),
         Probe::Cublas => examine_cublas(settings, out),
+        Probe::Nccl => examine_nccl(settings, out),
+        Probe::Collectives => try_collectives(out),
         Probe::Kernel => trial(step, &selftest::KERNEL, Piece::Driver, out),
         Probe::Convolution => trial(step, &selftest::CONVOLUTION, Piece::Cudnn, out),
         Probe::Wgmma => examine_wgmma(&mut out.report),
@@ -80,7 +87,8 @@ pub(super) fn give_up(step: Probe, report: &mut Report, error: Diagnostic) {
         Probe::Ptxas | Probe::Wgmma => {}
         Probe::Cudnn => report.disqualify(Piece::Cudnn, error.message()),
         Probe::Cublas => report.disqualify(Piece::Cublas, error.message()),
-        Probe::Kernel | Probe::Convolution => {
+        Probe::Nccl => report.disqualify(Piece::Nccl, error.message()),
+        Probe::Kernel | Probe::Convolution | Probe::Collectives => {
             report.trials.retain(|trial| trial.name != step.to_string());
             report.trials.push(Trial { name: step.to_string(), passed: false });
         }
@@ -167,6 +175,38 @@ fn examine_cublas(settings: &Settings, out: &mut Message) -> Result<()> {
         .map_err(|error| error.with_severity(Severity::Warning))?;
     out.report.choose(Piece::Cublas, &cublas.lt, format!("{version:#}"));
     Ok(())
+}
+
+/// Nothing about it matters on a machine with one GPU, unless the user has named a copy.
+fn examine_nccl(settings: &Settings, out: &mut Message) -> Result<()> {
+    let Some(survey) = nccl::survey(settings, out.report.platform())? else { return Ok(()) };
+    let severity = match settings.nccl {
+        Choice::Path(_) => Severity::Error,
+        _ if out.report.gpus.len() > 1 => Severity::Warning,
+        _ => Severity::Note,
+    };
+    out.report.list(Piece::Nccl, &survey);
+    let installation = match survey.chosen() {
+        Err(error) if error.code() == Code::NcclMissing && severity == Severity::Note => {
+            return Ok(());
+        }
+        chosen => chosen.map_err(|error| error.with_severity(severity))?,
+    };
+    out.before_using(&installation.location)?;
+    let nccl = Nccl::load(installation).map_err(|error| error.with_severity(severity))?;
+    out.report.choose(Piece::Nccl, &installation.location, format!("{:#}", nccl.version()));
+    // This is where it looks for a network interface.
+    nccl.unique_id().map(drop).map_err(|error| error.with_severity(severity))
+}
+
+fn try_collectives(out: &mut Message) -> Result<()> {
+    out.before_using(out.report.nccl.as_ref().map(|it| it.path.clone()).unwrap_or_default())?;
+    let devices = Device::builder().name("cuda").open_all()?;
+    let verdict = selftest::collectives::check(&devices);
+    out.report.add(devices.iter().flat_map(Device::findings));
+    verdict.map(|()| {
+        out.report.trials.push(Trial { name: Probe::Collectives.to_string(), passed: true })
+    })
 }
 
 fn examine_wgmma(report: &mut Report) -> Result<()> {

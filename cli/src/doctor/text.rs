@@ -39,6 +39,9 @@ impl fmt::Display for Text<'_> {
         let cublas = version(&report.cublas)
             .unwrap_or("none; matrix products use the built-in kernels".into());
         self.piece(f, "cuBLAS", Piece::Cublas, &cublas)?;
+        let nccl =
+            version(&report.nccl).unwrap_or("none; only collectives between GPUs use it".into());
+        self.piece(f, "NCCL", Piece::Nccl, &nccl)?;
         row(f, "cache", &report.cache)?;
         for trial in &report.trials {
             row(

@@ -1,5 +1,7 @@
 //! `minxla selftest`: every kernel template, on a device, against the reference evaluator.
 
+pub mod collectives;
+
 use crate::output::say;
 use minxla::DType::{self, Bf16, C64, F8E4M3Fn, F16, F32, F64, I4, I8, I32, I64};
 use minxla::nn::Quantisation;
@@ -324,6 +326,14 @@ impl Case {
     }
 }
 
+/// Every GPU if `device` is one, and otherwise a few of its kind.
+fn team_of(device: &Device) -> Result<Vec<Device>> {
+    match tooling::target(device) {
+        Some((_, true)) => Device::builder().name("cuda").open_all(),
+        _ => Device::builder().name(tooling::name(device)).count(3).open_all(),
+    }
+}
+
 pub fn run(device: &Device) -> Result<()> {
     say(format_args!("{device}\n\n{:<22} {:>8} {:>8}", "case", "error", "allowed"))?;
     let mut failures = Vec::new();
@@ -334,10 +344,27 @@ pub fn run(device: &Device) -> Result<()> {
         say(format_args!("{name:<22} {error:>8} {allowed:>8.0e}  {word}"))?;
         failures.extend(verdict.err());
     }
+    let devices = team_of(device)?;
+    let verdict = collectives::check(&devices);
+    let word = verdict.as_ref().map_or_else(|error| error.code().name(), |()| "ok");
+    let name = format!("collectives on {}", devices.len());
+    say(format_args!("{name:<22} {:>8} {:>8}  {word}", "-", "0e0"))?;
+    failures.extend(verdict.err());
+    let is_news = |it: &Diagnostic| it.code() != Code::NcclMissing || devices.len() > 1;
+    for warning in devices[0]
+        .findings()
+        .into_iter()
+        .filter(|it| it.severity() != Severity::Note && is_news(it))
+    {
+        if !device.findings().contains(&warning) {
+            tooling::show(device, &warning);
+        }
+    }
+
     for note in device.findings().iter().filter(|it| it.severity() == Severity::Note) {
         say(format_args!("\n{note}"))?;
     }
-    say(format_args!("\n{} passed, {} failed", CASES.len() - failures.len(), failures.len()))?;
+    say(format_args!("\n{} passed, {} failed", CASES.len() + 1 - failures.len(), failures.len()))?;
     failures.into_iter().next().map_or(Ok(()), Err)
 }
 

@@ -20,7 +20,7 @@ pub(super) fn active_results(call: &Call, active: &[bool]) -> Option<Vec<bool>> 
         }
         // Its derivative need not be the true one: that of a rounding may be 1.
         Call::CustomVjp { .. } => None,
-        Call::Routine { .. } | Call::Host(_) => None,
+        Call::Routine { .. } | Call::Host(_) | Call::Collective(_) => None,
     }
 }
 
@@ -60,6 +60,7 @@ pub(super) fn forward<'t>(
             return Ok((application.results, tangents));
         }
         Call::Host(_) => return Err(no_derivative_on_host(args)),
+        Call::Collective(_) => return Err(no_derivative_across_devices(args)),
     };
     let changes = Vec::from_iter(tangents.iter().flatten().copied());
     let mut results = trace.apply_all(extended.into(), &[args, &changes].concat());
@@ -103,6 +104,7 @@ pub(super) fn reverse<'t>(
                 Application { routine: routine.clone(), args, results: outputs }.reverse(cotangents)
             }
             Call::Host(_) => Err(no_derivative_on_host(&args)),
+            Call::Collective(_) => Err(no_derivative_across_devices(&args)),
         }
     };
     Ok((results, Box::new(pull_back)))
@@ -110,6 +112,11 @@ pub(super) fn reverse<'t>(
 
 fn no_derivative_on_host(args: &[Term]) -> Diagnostic {
     invalid("callback", &Vec::from_iter(&types(args)), "a call to the host has no derivative")
+}
+
+fn no_derivative_across_devices(args: &[Term]) -> Diagnostic {
+    invalid("collective", &Vec::from_iter(&types(args)), "it has no derivative")
+        .with_fix("take each device's own gradient, and then the `mean` or `sum` of those")
 }
 
 /// `terms` through a barrier, except for constants: one may give a loop its trip count.

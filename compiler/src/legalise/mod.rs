@@ -147,6 +147,7 @@ impl Legaliser<'_> {
                 let packed = call.results.iter().map(|ty| self.packed(ty)).collect();
                 return Ok(in_memory(Call::Host(HostCall { results: packed, ..call.clone() })));
             }
+            Compound::Call(call @ Call::Collective(_)) => return Ok(in_memory(call.clone())),
             // A device may have a kernel for it, unless it is made of others.
             Compound::Call(Call::Routine { routine, operands, decomposition })
                 if !is_nested(routine) =>

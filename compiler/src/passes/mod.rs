@@ -79,7 +79,10 @@ pub const PASSES: &[Pass] = &[
 /// The rewrites of a whole program, which come before the pipeline.
 pub(crate) fn prepare(program: &Graph) -> Result<Cow<'_, Graph>> {
     let legal = timed("legalise", || legalise(program))?;
-    if !legal.contains(&|node| node.op.host_call().is_some()) {
+    // A guess may fail on one device alone, which would then repeat its collectives.
+    if !legal.contains(&|node| node.op.host_call().is_some())
+        || legal.contains(&|node| node.op.collective().is_some())
+    {
         return Ok(legal);
     }
     let mut speculative = timed("speculate", || speculate::speculate(&legal))?;

@@ -6,7 +6,7 @@
 //! return result0
 //! ```
 
-use super::{Launch, Place, Plan, Step};
+use super::{HostWork, Launch, Place, Plan, Step};
 use crate::Type;
 use std::fmt::{self, Display, Formatter};
 
@@ -53,7 +53,12 @@ impl Plan {
                         Vec::from_iter(operands.iter().map(|(place, _)| place.to_string()))
                             .join(", ")
                     });
-                    writeln!(f, "{:indent$}host({inputs}) -> ({outputs})", "")?;
+                    let work = match &call.work {
+                        HostWork::Call(_) => "host".into(),
+                        HostWork::Start(it) => format!("start {}", it.collective.kind.name()),
+                        HostWork::Finish(it) => format!("finish {}", it.collective.kind.name()),
+                    };
+                    writeln!(f, "{:indent$}{work}({inputs}) -> ({outputs})", "")?;
                 }
                 Step::Case { index, branches } => {
                     for (number, branch) in branches.iter().enumerate() {

@@ -9,7 +9,8 @@ use super::aliasing::{self, InPlace, Interference, TypedBuffer, forwarded_parame
 use super::buffers::{BufferId, BufferTable, Job, JobStep, Storage};
 use super::operands::split_to_fit;
 use super::order::order_for_memory;
-use super::step::{HostStep, Step};
+use super::overlap::overlap_collectives;
+use super::step::{Exchange, HostStep, HostWork, Step};
 use crate::fusion::{FusedComputation, Fusion, fuse};
 use crate::ops::{Call, Compound, HostCall, Op, trip_count};
 use crate::timing::timed;
@@ -49,7 +50,7 @@ pub(super) fn lower_program(
         DeviceInfo::Cpu => InPlace::Elementwise,
     };
     aliasing::place_outputs(&lowered.steps, &outputs, donors, in_place, buffers);
-    Ok(lowered)
+    Ok(Lowered { steps: overlap_collectives(lowered.steps, buffers), ..lowered })
 }
 
 /// Where the parameters of a graph are.
@@ -249,6 +250,18 @@ impl Bufferiser<'_> {
                 used(root.args.iter().map(|&arg| self.buffer_of(arg)).collect())
             }
             Some(Compound::Call(Call::Host(call))) => used(self.lower_host_call(call, &root.args)),
+            // It gets its finish once the whole program has been lowered.
+            Some(Compound::Call(Call::Collective(collective))) => {
+                let result = self.allocate(&root.ty);
+                let exchange =
+                    Exchange { collective: collective.clone(), dtypes: vec![root.ty.dtype] };
+                self.steps.push(Step::Host(HostStep {
+                    work: HostWork::Start(exchange),
+                    inputs: vec![(input_buffers[0], graph[root.args[0]].ty.bytes())],
+                    outputs: vec![(result, root.ty.bytes())],
+                }));
+                vec![result]
+            }
             Some(Compound::Call(call @ (Call::Checkpoint(_) | Call::CustomVjp { .. }))) => {
                 let message = format!("a {} was not inlined", call.name());
                 return Err(Diagnostic::new(Code::Internal, message));
@@ -420,7 +433,8 @@ impl Bufferiser<'_> {
         let token = if call.has_effect { inputs.pop() } else { None };
         let outputs = Vec::from_iter(call.results.iter().map(|ty| (self.allocate(ty), ty.bytes())));
         let results = outputs.iter().chain(&token).map(|&(buffer, _)| buffer).collect();
-        self.steps.push(Step::Host(HostStep { function: call.function, inputs, outputs }));
+        let work = HostWork::Call(call.function);
+        self.steps.push(Step::Host(HostStep { work, inputs, outputs }));
         results
     }
 

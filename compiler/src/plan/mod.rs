@@ -3,6 +3,7 @@
 //! | Phase | Module | What it leaves |
 //! |---|---|---|
 //! | Passes, fusion, ordering, bufferisation | `lower`, `order`, `aliasing` | Jobs, which are fusions on buffers, within loops and branches |
+//! | Overlapping of collectives | `overlap` | A start and a finish for each bucket of them |
 //! | Control fusion, for a GPU | `control` | One job in the place of each small loop or branch |
 //! | Kernel sharing, for a GPU | `families` | One fusion for all the jobs that differ only in some numbers |
 //! | Scheduling, horizontal fusion | `schedule` | The jobs of each launch |
@@ -23,6 +24,7 @@ mod lower;
 mod operands;
 mod order;
 mod outline;
+mod overlap;
 mod problem;
 mod schedule;
 mod step;
@@ -31,8 +33,8 @@ mod summary;
 pub use crate::analysis::contraction::{could_use_cudnn, multiply_adds};
 pub use kernel::{Kernel, Probe};
 pub use problem::{Config, Problem};
-pub use step::{HostStep, Launch, Place, Step};
-pub use summary::{LiveArray, Summary};
+pub use step::{Exchange, HostStep, HostWork, Launch, Place, Step};
+pub use summary::{ExchangeSummary, LiveArray, Summary};
 
 use crate::timing::timed;
 use crate::{CompileOptions, DeviceInfo, GpuInfo, Graph, Literal, Type, cpu};
@@ -66,6 +68,13 @@ impl<K> Plan<K> {
     pub fn launches(&self) -> Vec<&Launch> {
         let nested = self.steps.iter().flat_map(Step::preorder);
         nested.filter_map(Step::launch).collect()
+    }
+
+    /// Every start of a collective, in order.
+    pub fn exchanges(&self) -> Vec<ExchangeSummary<'_>> {
+        let mut found = Vec::new();
+        summary::find_exchanges(&self.steps, 1, &mut found);
+        found
     }
 
     /// About how much memory it takes, without its kernels and constants.

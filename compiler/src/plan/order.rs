@@ -39,7 +39,7 @@ struct Task {
     writes: Vec<Value>,
     /// The parameters whose memory its outputs may take over, once nothing else reads those.
     overwrites: BTreeSet<Value>,
-    /// Whether it works in place, or is a barrier. Early, the former would need a copy.
+    /// Whether it is a barrier, or running it early would take a copy or a wait for a collective.
     keeps_its_turn: bool,
     producer_count: usize,
     consumers: Vec<usize>,
@@ -83,6 +83,7 @@ impl<'g> DataFlow<'g> {
                 reads: inputs.iter().map(array).collect(),
                 writes: outputs.iter().copied().filter(|it| !aliases.contains_key(it)).collect(),
                 keeps_its_turn: is_control(root)
+                    || inputs.iter().any(|&input| graph[input].op.collective().is_some())
                     || matches!(root.compound(), Some(Compound::Scatter(_))),
                 producer_count: producers.len(),
                 ..Task::default()

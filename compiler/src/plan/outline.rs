@@ -1,9 +1,9 @@
-//! A plan as a StableHLO module with one `custom_call` for each launch, which XLA's clients can print.
+//! A plan as a StableHLO module with one `custom_call` for each launch and collective, which XLA's clients can print.
 //! It is only for reading: the launches of a loop or a branch appear once, in line.
 
-use super::{Place, Plan};
-use crate::Type;
-use crate::stablehlo::tensor_type;
+use super::{HostStep, HostWork, Launch, Place, Plan, Step};
+use crate::stablehlo::{Shardings, tensor_type};
+use crate::{DType, Type};
 use std::collections::HashMap;
 
 /// A value of the module.
@@ -37,6 +37,24 @@ impl Outline {
         results
     }
 
+    /// A line for the collective that `step` finishes. A plan knows its arrays only as vectors.
+    fn collective(&mut self, step: &HostStep) {
+        let HostWork::Finish(exchange) = &step.work else { return };
+        let typed = |operands: &[(Place, usize)]| {
+            let vector = |(&(place, bytes), &dtype): (&(Place, usize), &DType)| {
+                (place, Type::new(dtype, [bytes / dtype.bytes()]))
+            };
+            operands.iter().zip(&exchange.dtypes).map(vector).collect::<(Vec<_>, Vec<_>)>()
+        };
+        let (places, types) = typed(&step.inputs);
+        let args = Vec::from_iter(places.into_iter().zip(&types).map(|(at, ty)| self.read(at, ty)));
+        // As HLO spells it, which is what people search a compiled program for.
+        let target = format!("\"{}\"", exchange.collective.kind.name().replace('_', "-"));
+        let (places, types) = typed(&step.outputs);
+        let written = self.call(&target, &args, &types, "");
+        self.contents.extend(places.into_iter().zip(written));
+    }
+
     /// What is at `place`, as a `ty`.
     fn read(&mut self, place: Place, ty: &Type) -> Named {
         let (target, args) = match self.contents.get(&place) {
@@ -48,6 +66,18 @@ impl Outline {
     }
 }
 
+/// Where XLA's clients look for how a partitioned program's arrays are spread.
+fn sharding_attributes(Shardings { arguments, results }: &Shardings) -> String {
+    let arguments = Vec::from_iter(arguments.iter().map(|it| format!("{it:?}"))).join(", ");
+    let results = match &results[..] {
+        [only] => only.clone(),
+        several => format!("{{{}}}", several.join(", ")),
+    };
+    format!(
+        "attributes {{mhlo.spmd_parameters_shardings = [{arguments}], mhlo.spmd_output_sharding = {results:?}}}"
+    )
+}
+
 fn names(values: &[Named]) -> String {
     Vec::from_iter(values.iter().map(|value| value.name.as_str())).join(", ")
 }
@@ -57,8 +87,13 @@ fn types(values: &[Named]) -> String {
 }
 
 impl<K> Plan<K> {
-    /// Its launches as a StableHLO module, whose `main` has these types.
-    pub fn outline(&self, parameters: &[Type], results: &[Type]) -> String {
+    /// Its launches as a StableHLO module, whose `main` has these types and shardings.
+    pub fn outline(
+        &self,
+        parameters: &[Type],
+        results: &[Type],
+        shardings: Option<&Shardings>,
+    ) -> String {
         let mut outline = Outline::default();
         let mut declarations = Vec::new();
         for (at, ty) in parameters.iter().enumerate() {
@@ -66,26 +101,27 @@ impl<K> Plan<K> {
             declarations.push(format!("{}: {}", value.name, value.ty));
             outline.contents.insert(Place::Input(at), value);
         }
-        for launch in self.launches() {
-            let summary = &self.summaries[launch.kernel];
-            let (inputs, outputs) = launch.operands.split_at(summary.inputs.len());
+        for step in self.steps.iter().flat_map(Step::preorder) {
+            if let Step::Host(step) = step {
+                outline.collective(step);
+            }
+            let Some(Launch { kernel, operands, source }) = step.launch() else { continue };
+            let summary = &self.summaries[*kernel];
+            let (inputs, outputs) = operands.split_at(summary.inputs.len());
             let args =
                 inputs.iter().zip(&summary.inputs).map(|(&place, ty)| outline.read(place, ty));
             let args = Vec::from_iter(args);
             if !summary.outputs.is_empty() {
-                let written = outline.call(
-                    &summary.name,
-                    &args,
-                    &summary.outputs,
-                    &launch.source.to_string(),
-                );
+                let written =
+                    outline.call(&summary.name, &args, &summary.outputs, &source.to_string());
                 outline.contents.extend(outputs.iter().copied().zip(written));
             }
         }
         let results = self.outputs.iter().zip(results).map(|(&place, ty)| outline.read(place, ty));
         let results = Vec::from_iter(results);
         format!(
-            "module @minxla {{\nfunc.func @main({}) -> ({types}) {{\n{}\n\"func.return\"({}) : ({types}) -> ()\n}}\n}}\n",
+            "module @minxla {} {{\nfunc.func @main({}) -> ({types}) {{\n{}\n\"func.return\"({}) : ({types}) -> ()\n}}\n}}\n",
+            shardings.map(sharding_attributes).unwrap_or_default(),
             declarations.join(", "),
             outline.lines.join("\n"),
             names(&results),

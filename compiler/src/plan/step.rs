@@ -1,8 +1,9 @@
 //! The structure of a plan: launches, within loops and branches.
 
-use crate::Source;
-use crate::ops::HostFunction;
+use crate::ops::{Collective, HostFunction};
+use crate::{DType, Source};
 use minxla_toolchain::Result;
+use std::sync::Arc;
 
 /// One thing to do. While a plan is being made, its launches are `L`s and its places `P`s.
 #[derive(Clone, Debug)]
@@ -32,19 +33,39 @@ pub enum Step<L = Launch, P = Place> {
         /// The steps of each branch.
         branches: Vec<Vec<Self>>,
     },
-    /// A call to the host, which waits for all that comes before it.
+    /// Something that only the host can do or queue.
     Host(HostStep<P>),
 }
 
-/// A call to the host and its operands.
+/// The host's work and its operands.
 #[derive(Clone, Debug)]
 pub struct HostStep<P = Place> {
     /// What the host does.
-    pub function: HostFunction,
+    pub work: HostWork,
     /// Where each array is that it reads, and the size of that.
     pub inputs: Vec<(P, usize)>,
     /// The same for those that it writes.
     pub outputs: Vec<(P, usize)>,
+}
+
+/// What the host does between two launches.
+#[derive(Clone, Debug)]
+pub enum HostWork {
+    /// Calls a function, once the device has computed its arguments.
+    Call(HostFunction),
+    /// Starts a collective, which runs beside the launches that follow.
+    Start(Exchange),
+    /// Makes later launches wait for the oldest collective that is not finished. It has the same operands.
+    Finish(Exchange),
+}
+
+/// One collective on each of several arrays, in one call.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Exchange {
+    /// What is done with each.
+    pub collective: Arc<Collective>,
+    /// The type of the elements of each.
+    pub dtypes: Vec<DType>,
 }
 
 /// A kernel and its operands.
@@ -140,11 +161,11 @@ impl<L, P> Step<L, P> {
                     let branches = branches.into_iter().map(map_nested).collect::<Result<_>>()?;
                     mapped.push(Step::Case { index: map_place(&index), branches });
                 }
-                Self::Host(HostStep { function, inputs, outputs }) => {
+                Self::Host(HostStep { work, inputs, outputs }) => {
                     let [inputs, outputs] = [inputs, outputs].map(|operands| {
                         operands.iter().map(|(place, bytes)| (map_place(place), *bytes)).collect()
                     });
-                    mapped.push(Step::Host(HostStep { function, inputs, outputs }));
+                    mapped.push(Step::Host(HostStep { work, inputs, outputs }));
                 }
             }
         }

@@ -1,6 +1,6 @@
 //! What a kernel takes and does, whatever its device, and what that says of a plan's memory.
 
-use super::{Kernel, Place, Plan};
+use super::{Exchange, HostStep, HostWork, Kernel, Place, Plan, Step};
 use crate::analysis::contraction::{Contraction, multiply_adds};
 use crate::fusion::{FusedComputation, FusionKind};
 use crate::ops::Precision;
@@ -127,5 +127,53 @@ impl<K> Plan<K> {
         arrays.retain(|array| (array.first..=array.last).contains(&peak));
         arrays.sort_by_key(|array| Reverse(array.ty.bytes()));
         arrays
+    }
+}
+
+/// What reports say of one call of a collective.
+#[derive(Debug)]
+pub struct ExchangeSummary<'a> {
+    /// What it does.
+    pub exchange: &'a Exchange,
+    /// The size of each operand on one device.
+    pub operand_bytes: Vec<usize>,
+    /// How often one run makes it. A loop of unknown length counts once, and so does each branch.
+    pub count: usize,
+}
+
+impl ExchangeSummary<'_> {
+    /// What one device sends each time.
+    pub fn sent_bytes(&self) -> usize {
+        let each = self.operand_bytes.iter().map(|&it| self.exchange.collective.sent_bytes(it));
+        each.fold(0, usize::saturating_add)
+    }
+}
+
+/// Adds the collectives of `steps`, which run `count` times.
+pub(super) fn find_exchanges<'a>(
+    steps: &'a [Step],
+    count: usize,
+    found: &mut Vec<ExchangeSummary<'a>>,
+) {
+    for step in steps {
+        match step {
+            Step::Host(HostStep { work: HostWork::Start(exchange), inputs, .. }) => {
+                let operand_bytes = inputs.iter().map(|&(_, bytes)| bytes).collect();
+                found.push(ExchangeSummary { exchange, operand_bytes, count });
+            }
+            Step::Launch(_) | Step::Host(_) => {}
+            Step::Repeat { count: trips, body } => {
+                find_exchanges(body, count.saturating_mul(*trips), found)
+            }
+            Step::While { test, body, .. } => {
+                find_exchanges(test, count, found);
+                find_exchanges(body, count, found);
+            }
+            Step::Case { branches, .. } => {
+                for branch in branches {
+                    find_exchanges(branch, count, found);
+                }
+            }
+        }
     }
 }

@@ -20,8 +20,8 @@ type Tensor = ArrayD<Scalar>;
 /// The outputs of `graph` on `inputs`.
 pub fn evaluate(graph: &Graph, inputs: &[Literal]) -> Result<Vec<Literal>> {
     graph.check_inputs(inputs.iter().map(Literal::ty))?;
-    if graph.contains(&|node| node.op.host_call().is_some()) {
-        let message = "the reference evaluator has no host to call";
+    if graph.contains(&|node| node.op.host_call().is_some() || node.op.collective().is_some()) {
+        let message = "the reference evaluator has no host to call, and no other device";
         return Err(Diagnostic::new(Code::ProgramUnsupported, message));
     }
     let real = without_complex(graph)?;

@@ -4,13 +4,14 @@
 use super::captures::{Captures, Scope, fold_scalar};
 use super::declared::Declared;
 use super::locations::{Locations, Sources};
-use super::operations::{self, Refusal, Site};
+use super::operations::{self, Devices, Refusal, Site};
 use super::tree::{Attribute, Block, Flaw, MAX_OPERATIONS, Operation, field};
-use super::{Main, lacks};
-use crate::ops::Precision;
+use super::{Main, Shardings, lacks};
+use crate::ops::{Collective, Precision};
 use crate::{DType, Graph, Region, Scalar, Term, Trace, Type};
 use std::cell::Cell;
 use std::collections::HashMap;
+use std::ops::Range;
 
 /// Of calls. Recursion exceeds it.
 const MAX_DEPTH: usize = 100;
@@ -22,11 +23,11 @@ pub(super) fn main(
     returns_token: bool,
 ) -> Result<Main, Flaw> {
     let mut functions = HashMap::new();
-    let mut device_count = 1;
+    let devices = Devices::of(module);
+    let too_many =
+        || module.lacking(&format!("programs for over {} devices", Collective::MAX_RANKS));
+    let devices = devices.ok_or_else(too_many)?;
     module.walk(&mut |operation| {
-        for name in ["mhlo.num_partitions", "mhlo.num_replicas"] {
-            device_count = operation.symbol(name).parse().unwrap_or(1).max(device_count);
-        }
         if let ("func.func", [body]) = (&*operation.name, &operation.regions[..]) {
             functions.insert(operation.symbol("sym_name"), body);
         }
@@ -37,7 +38,7 @@ pub(super) fn main(
         functions,
         sources: Sources::new(locations),
         default,
-        device_count,
+        devices,
         operations: Cell::new(0),
         depth: Cell::new(0),
     };
@@ -45,8 +46,10 @@ pub(super) fn main(
 
     let argument = |at, name| annotation(main, "arg_attrs", at, name);
     let is_marked = |at, name| argument(at, name).and_then(Attribute::word) == Some("true");
-    let layout_mode = |list, at| {
-        annotation(main, list, at, "mhlo.layout_mode").and_then(Attribute::word).map(String::from)
+    let text = |list, at, name| annotation(main, list, at, name)?.word().map(String::from);
+    let layout_mode = |list, at| text(list, at, "mhlo.layout_mode");
+    let shardings = |list, all: &Range<usize>| {
+        all.clone().map(|at| text(list, at, "mhlo.sharding")).collect::<Option<_>>()
     };
     let arguments = 0..body.parameters.len();
     let results = 0..graph.outputs.len().saturating_sub(returns_token.into());
@@ -64,6 +67,10 @@ pub(super) fn main(
     Ok(Main {
         graph,
         with_effects,
+        device_count: lowering.devices.count(),
+        shardings: shardings("arg_attrs", &arguments)
+            .zip(shardings("res_attrs", &results))
+            .map(|(arguments, results)| Shardings { arguments, results }),
         argument_names: arguments.clone().map(name).collect(),
         argument_layouts: arguments.map(|at| layout_mode("arg_attrs", at)).collect(),
         result_layouts: results.map(|at| layout_mode("res_attrs", at)).collect(),
@@ -134,7 +141,7 @@ struct Lowering<'a> {
     functions: HashMap<&'a str, &'a Block>,
     sources: Sources<'a>,
     default: Precision,
-    device_count: usize,
+    devices: Devices<'a>,
     operations: Cell<usize>,
     depth: Cell<usize>,
 }
@@ -273,7 +280,7 @@ impl<'a> Lowering<'a> {
             rank,
             shape,
             default: self.default,
-            device_count: self.device_count,
+            devices: &self.devices,
         };
         match (rule.apply(&site), trace.check().err()) {
             (_, Some(error)) => Err(operation.invalid(error.message())),

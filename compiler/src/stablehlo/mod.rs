@@ -54,6 +54,19 @@ pub struct Main {
     pub argument_layouts: Vec<Option<String>>,
     /// The `mhlo.layout_mode` of each result that has one.
     pub result_layouts: Vec<Option<String>>,
+    /// How many devices run it together.
+    pub device_count: usize,
+    /// How its arrays are spread over those, if each has an `mhlo.sharding`.
+    pub shardings: Option<Shardings>,
+}
+
+/// How the arrays of a partitioned program are spread over its devices, in HLO's text.
+#[derive(Clone)]
+pub struct Shardings {
+    /// That of each argument, such as `{devices=[2,1]0,1}`.
+    pub arguments: Vec<String>,
+    /// That of each result.
+    pub results: Vec<String>,
 }
 
 /// Gives the shape of each argument of a program whose own are dynamic. It is told their types in words.

@@ -184,8 +184,24 @@ impl Parser<'_> {
         let word = self.word()?;
         let dialect = ["#stablehlo", "#mhlo", "#chlo"].into_iter().find(|it| word.starts_with(it));
         match dialect.map(|dialect| &word[dialect.len()..]) {
-            Some(".dot" | ".dot_algorithm" | ".gather" | ".scatter") if self.takes("<") => {
+            Some(
+                ".channel_handle"
+                | ".dot"
+                | ".dot_algorithm"
+                | ".gather"
+                | ".replica_group_mesh_axes"
+                | ".scatter",
+            ) if self.takes("<") => {
                 return self.until(">", Self::field).map(Attribute::Record);
+            }
+            // The name of an axis. For a factor of one, the product of those before it and its size follow.
+            Some(".axis_ref") if self.sees("<") => {
+                let mut parts = self.bracketed()?.splitn(3, '"').skip(1);
+                let name = parts.next();
+                let sizes = parts.flat_map(|rest| rest.split(|c: char| !c.is_ascii_digit()));
+                return Ok(Attribute::of_numbers(
+                    name.into_iter().chain(sizes.filter(|it| !it.is_empty())),
+                ));
             }
             Some(".ragged_dot") if self.takes("<") => {
                 return Ok(Attribute::Record(self.until(">", Self::ragged_fields)?.concat()));

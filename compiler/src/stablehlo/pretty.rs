@@ -48,6 +48,20 @@ const NAMES: &[(&str, &str, &str)] = &[
 ];
 
 impl Parser<'_> {
+    /// Such as `@mesh = <["x"=2, "y"=2], device_ids=[3, 2, 1, 0]>`.
+    fn mesh(&mut self, operation: &mut Operation) -> Parsed<()> {
+        let name = Attribute::Word(self.word()?.into());
+        ["=", "<"].iter().try_for_each(|token| self.expect(token))?;
+        // The oldest form has only axes, and no brackets around them.
+        let axes = if self.takes("[") { self.until("]", Self::field)? } else { Vec::new() };
+        self.takes(",");
+        operation.attributes = self.until(">", Self::field)?;
+        operation
+            .attributes
+            .extend([("sym_name".into(), name), ("axes".into(), Attribute::Record(axes))]);
+        self.dictionary().map(drop)
+    }
+
     /// What follows the name of `operation`.
     pub fn pretty(&mut self, operation: &mut Operation) -> Parsed<()> {
         if !operation.name.contains('.') {
@@ -59,10 +73,7 @@ impl Parser<'_> {
         }
         // Only this has neither operands nor types.
         if operation.name == "sdy.mesh" {
-            self.word()?;
-            self.expect("=")?;
-            self.attribute()?;
-            return self.dictionary().map(drop);
+            return self.mesh(operation);
         }
         if operation.name == "stablehlo.while" {
             return self.looping(operation);

@@ -1,10 +1,10 @@
 //! Prints a graph as a StableHLO module. Operations take MLIR's generic form, which has not changed
 //! between versions as the pretty forms have.
 
-use super::operations::host;
+use super::operations::{collectives, host};
 use crate::ops::{
-    Axes, Binary, Call, Compound, Conv, Dot, Elementwise, Extent, HostCall, HostFunction, Movement,
-    Op, Pool, Precision, Reduce, Slices, Window,
+    Axes, Binary, Call, Collective, Compound, Conv, Dot, Elementwise, Extent, HostCall,
+    HostFunction, Movement, Op, Pool, Precision, Reduce, Slices, Window,
 };
 use crate::{DType, Graph, Literal, Scalar, Trace, Type};
 use std::fmt::{self, Display, Formatter, Write};
@@ -140,12 +140,22 @@ fn slices(slices: &Slices, names: [&str; 5]) -> String {
 fn host_call(call: &HostCall) -> Vec<String> {
     let (target, number) = match call.function {
         HostFunction::Seed => (host::SEED, 0),
+        HostFunction::Rank => (host::RANK, 0),
         HostFunction::Callback(number) => (host::CALLBACK, number),
     };
     vec![
         format!("call_target_name = \"{}\"", target.trim_start_matches('@')),
         format!("backend_config = \"{number}\""),
         format!("{} = {}", host::HAS_TOKEN, call.has_effect),
+    ]
+}
+
+/// StableHLO's own collectives would need a module that says how many devices there are.
+fn collective(Collective { kind, groups }: &Collective) -> Vec<String> {
+    vec![
+        format!("call_target_name = \"{}\"", collectives::COLLECTIVE.trim_start_matches('@')),
+        format!("minxla.kind = \"{}\"", kind.name()),
+        format!("minxla.groups = {groups:?}"),
     ]
 }
 
@@ -199,6 +209,7 @@ fn attributes(op: &Op, operands: &[&Type]) -> Vec<String> {
                 vec![format!("dimension = {axis} : i64"), "is_stable = true".into()]
             }
             (_, Some(Compound::Call(Call::Host(call)))) => host_call(call),
+            (_, Some(Compound::Call(Call::Collective(it)))) => collective(it),
             _ => Vec::new(),
         },
     }

@@ -13,7 +13,7 @@ from typing import Any
 
 import jax
 
-from . import callbacks, dlpack, library
+from . import callbacks, dlpack, library, partitioner
 
 PLATFORM = "minxla"
 
@@ -31,6 +31,7 @@ def _private(module: str) -> Any:
 
 def register() -> None:
     _register_platform()
+    partitioner.start()
     features: dict[str, Callable[[], None]] = {
         "donation": _allow_donation,
         "the persistent cache": _allow_persistent_cache,
@@ -70,7 +71,11 @@ def _register_platform() -> None:
         if is_on_standby and jax.distributed.is_initialized():
             # A client would wait for its peers, on hosts that may not have the wheel.
             raise RuntimeError("in a multi-process job with no GPU, JAX_PLATFORMS must name minxla")
-        options = {"quiet": True} if is_on_standby else {}
+        options: dict[str, Any] = {"quiet": True} if is_on_standby else {}
+        # This is where `jax.distributed` leaves its `local_device_ids`.
+        visible = jax.config.values.get("jax_cuda_visible_devices", "all")
+        if visible != "all":
+            options["visible_devices"] = [int(number) for number in visible.split(",")]
         try:
             return xla_bridge.make_pjrt_c_api_client(PLATFORM, options)
         except Exception as error:
@@ -167,6 +172,7 @@ def _emit_callback(
     parameters: Sequence[Any],
     results: Sequence[Any],
     has_side_effect: bool,
+    sharding: Any = None,
 ) -> Any:
     mlir = _private("interpreters.mlir")
     # A random key crosses as its data.
@@ -184,6 +190,9 @@ def _emit_callback(
         backend_config=str(callback.number),
         has_side_effect=has_side_effect,
     )
+    # Outside `shard_map` it runs once, on the device that this names.
+    if sharding is not None and getattr(ctx.module_context.axis_context, "num_devices", 1) > 1:
+        mlir.set_sharding(ctx.module_context, call, sharding)
     return list(call.results)
 
 
@@ -199,7 +208,8 @@ def _lower_callbacks() -> None:
             return emit(ctx, function, token, *operands, **options)
         # The plugin keeps all effects in order, so a token has nothing to add.
         has_side_effect = options["has_side_effect"] or token is not None
-        return _emit_callback(ctx, function, *operands, has_side_effect), token, None
+        results = _emit_callback(ctx, function, *operands, has_side_effect, options.get("sharding"))
+        return results, token, None
 
     module.emit_python_callback = emit_with_minxla
     callbacks.start()

@@ -21,9 +21,12 @@ Handler = ctypes.CFUNCTYPE(
     Report,
     ctypes.c_void_p,
 )
+Partitioner = ctypes.CFUNCTYPE(
+    ctypes.c_uint32, ctypes.c_void_p, ctypes.c_size_t, Report, ctypes.c_void_p
+)
 # The number of a callback that does nothing.
 NOTHING = 0
-# What a handler returns on success.
+# What a handler or a partitioner returns on success.
 SUCCESS = 0x600D_CA11
 
 _library = ctypes.CDLL(str(PATH))
@@ -33,6 +36,9 @@ has_usable_gpu.restype = ctypes.c_bool
 
 set_callback_handler = _library.MinxlaSetCallbackHandler
 set_callback_handler.restype = None
+
+set_partitioner = _library.MinxlaSetPartitioner
+set_partitioner.restype = None
 
 hold_next = _library.MinxlaHoldNext
 hold_next.restype = ctypes.c_void_p

@@ -65,6 +65,16 @@ pub(crate) trait Backend: Memory {
         Ok(None)
     }
 
+    /// How many GPUs its driver has, if it is one.
+    fn gpu_count(&self) -> Option<usize> {
+        None
+    }
+
+    /// A new connection to other GPUs, if it is one and NCCL is not turned off.
+    fn link(&self) -> Result<Option<cuda::Link>> {
+        Ok(None)
+    }
+
     /// The fastest that it can work, if its times mean something.
     fn roofline(&self) -> Option<Roofline> {
         None

@@ -17,8 +17,6 @@ use std::time::Duration;
 
 /// What `sim` simulates unless it is told: an H100.
 const DEFAULT_SIM_TARGET: Target = Target(90);
-/// A longer timeout is cut to this, which a bundle can record.
-const MAX_TIMEOUT: Duration = Duration::from_secs(1 << 32);
 
 /// The settings of a [`Device`]. Each starts as its environment variable has it.
 #[derive(Clone, Debug)]
@@ -28,6 +26,8 @@ pub struct DeviceBuilder {
     settings: Result<Settings>,
     /// The address of the host program's `CUstream`.
     stream: Option<usize>,
+    /// The numbers of the GPUs to open, unless all.
+    gpus: Option<Vec<u32>>,
 }
 
 /// What a device's name asks for.
@@ -61,7 +61,7 @@ impl DeviceBuilder {
         let name = environment
             .variable("MINXLA_DEVICE")
             .map_or("auto".into(), |name| name.to_string_lossy().into());
-        Self { name, settings: Settings::new(environment), stream: None }
+        Self { name, settings: Settings::new(environment), stream: None, gpus: None }
     }
 
     /// `MINXLA_DEVICE`: `cuda[:N]`, `cpu`, `sim[:sm_NN]`, or `auto` for a GPU if there is one and
@@ -117,6 +117,29 @@ impl DeviceBuilder {
         self.with(|settings| settings.cudnn = Choice::parse(path))
     }
 
+    /// `MINXLA_NCCL`: NCCL's library or its folder, or `off` for collectives that go through the host.
+    pub fn nccl(self, path: impl AsRef<Path>) -> Self {
+        self.with(|settings| settings.nccl = Choice::parse(path))
+    }
+
+    /// `MINXLA_PEER_TIMEOUT`: how long a GPU waits for another in a collective.
+    pub fn peer_timeout(self, timeout: Duration) -> Self {
+        self.with(|settings| settings.peer_timeout = timeout.min(Settings::MAX_TIMEOUT))
+            .require(!timeout.is_zero(), "peer_timeout must be more than zero")
+    }
+
+    /// `MINXLA_DEVICE_COUNT`: how many devices [`open_all`](Self::open_all) gives, from 1 to 1024. Unless this
+    /// is set, that is every GPU, or one CPU or simulator.
+    pub fn count(self, count: usize) -> Self {
+        self.with(|settings| settings.device_count = Some(count))
+            .require((1..=Settings::MAX_THREADS).contains(&count), "count must be from 1 to 1024")
+    }
+
+    /// The numbers of the only GPUs that [`open_all`](Self::open_all) may give.
+    pub fn gpus(self, numbers: impl IntoIterator<Item = u32>) -> Self {
+        Self { gpus: Some(numbers.into_iter().collect()), ..self }
+    }
+
     /// `MINXLA_CACHE_DIR`: the folder of the disk cache, or `off`.
     pub fn cache_dir(self, path: impl AsRef<Path>) -> Self {
         self.with(|settings| settings.cache_dir = Choice::parse(path))
@@ -129,7 +152,7 @@ impl DeviceBuilder {
 
     /// `MINXLA_TIMEOUT`: how long ptxas or the driver's JIT may take over one kernel.
     pub fn timeout(self, timeout: Duration) -> Self {
-        self.with(|settings| settings.timeout = timeout.min(MAX_TIMEOUT))
+        self.with(|settings| settings.timeout = timeout.min(Settings::MAX_TIMEOUT))
             .require(!timeout.is_zero(), "timeout must be more than zero")
     }
 
@@ -229,6 +252,56 @@ impl DeviceBuilder {
             DeviceKind::Cuda(number) => Ok(Some(number)),
             DeviceKind::Auto | DeviceKind::Cpu | DeviceKind::Sim(_) => Ok(None),
         }
+    }
+
+    /// Opens every usable GPU, or only the one of a name like `cuda:1`. The CPU or the simulator is opened
+    /// [`count`](Self::count) times, so that a program for several devices runs anywhere. Those share the cores.
+    pub fn open_all(self) -> Result<Vec<Device>> {
+        let count = self.settings.as_ref().map_err(Clone::clone)?.device_count;
+        let this = self.with(|settings| {
+            let cores = std::thread::available_parallelism().map_or(1, usize::from);
+            settings.threads = settings.threads.or(count.map(|count| (cores / count).max(1)));
+        });
+        let first = this.clone().open()?;
+        let Some(present) = first.ptx().ok().and_then(|ptx| ptx.backend.gpu_count()) else {
+            let others = (1..count.unwrap_or(1)).map(|_| this.clone().name(first.name()).open());
+            return [Ok(first.clone())].into_iter().chain(others).collect();
+        };
+
+        let is_one = this.name.contains(':') || this.stream.is_some();
+        let names = match &this.gpus {
+            _ if is_one => vec![first.name().into()],
+            Some(numbers) => numbers.iter().map(|number| format!("cuda:{number}")).collect(),
+            None => Vec::from_iter((0..present).map(|number| format!("cuda:{number}"))),
+        };
+        let mut devices = Vec::new();
+        for name in names {
+            if Some(devices.len()) == count {
+                break;
+            }
+            match if name == first.name() {
+                Ok(first.clone())
+            } else {
+                this.clone().name(&name).open()
+            } {
+                Ok(device) => devices.push(device),
+                Err(error) if this.gpus.is_some() => return Err(error),
+                Err(error) => first.add_finding(
+                    error.with_consequence("leaving it out").with_severity(Severity::Warning),
+                ),
+            }
+        }
+        if devices.len() < count.unwrap_or(1) {
+            let message = format!(
+                "{} devices are asked for, and `{}` has {}",
+                count.unwrap_or(1),
+                this.name,
+                devices.len()
+            );
+            return Err(Diagnostic::new(Code::SettingInvalid, message)
+                .with_fix("ask for fewer, or try the program on as many of the device cpu"));
+        }
+        Ok(devices)
     }
 
     /// Opens the device.

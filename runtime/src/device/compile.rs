@@ -10,6 +10,8 @@ use minxla_compiler::plan::{self, Plan};
 use minxla_compiler::{GpuInfo, Graph};
 use minxla_ptx::Feature;
 use minxla_toolchain::cache::digest;
+use std::any::Any;
+use std::cell::RefCell;
 use std::sync::Arc;
 
 /// An entry of a device's cache.
@@ -22,6 +24,33 @@ pub(super) struct Cached {
 impl Footprint for Arc<Cached> {
     fn host_bytes(&self) -> usize {
         self.executable.host_bytes() + self.key.bytes
+    }
+}
+
+/// The plans of one graph for several devices, each with the options that it was made for. The default
+/// keeps none.
+#[derive(Default)]
+pub(crate) struct SharedPlans(Option<RefCell<Vec<Box<dyn Any>>>>);
+
+impl SharedPlans {
+    pub fn new(device_count: usize) -> Self {
+        Self((device_count > 1).then(RefCell::default))
+    }
+
+    fn get<O: PartialEq + 'static, K: Clone + 'static>(
+        &self,
+        options: O,
+        compile: impl FnOnce() -> Result<Plan<K>>,
+    ) -> Result<Plan<K>> {
+        let Some(known) = &self.0 else { return compile() };
+        let mut known = known.borrow_mut();
+        let mut alike = known.iter().filter_map(|it| it.downcast_ref::<(O, Plan<K>)>());
+        if let Some((_, plan)) = alike.find(|(theirs, _)| *theirs == options) {
+            return Ok(plan.clone());
+        }
+        let plan = compile()?;
+        known.push(Box::new((options, plan.clone())));
+        Ok(plan)
     }
 }
 
@@ -40,20 +69,25 @@ impl Device {
         if let Some(known) = self.0.compiled.get(graph) {
             return Ok(known.executable.clone());
         }
-        let executable = Arc::new(self.compile_anew(graph, saved)?);
+        let executable = Arc::new(self.compile_anew(graph, saved, &SharedPlans::default())?);
         let cached = Cached { executable, key: self.store().pool().tally(graph.host_bytes()) };
         Ok(self.0.compiled.insert(graph.clone(), Arc::new(cached)).executable.clone())
     }
 
     /// As [`compile_saved`](Self::compile_saved), for a caller that keeps the result itself.
-    pub(crate) fn compile_anew(&self, graph: &Graph, saved: Option<&Build>) -> Result<Executable> {
+    pub(crate) fn compile_anew(
+        &self,
+        graph: &Graph,
+        saved: Option<&Build>,
+        plans: &SharedPlans,
+    ) -> Result<Executable> {
         let Machine::Ptx(ptx) = &self.0.machine else {
-            return self.load_on_cpu(graph, &self.0.profiler);
+            return self.load_on_cpu(graph, &self.0.profiler, plans);
         };
         if let Some(saved) = saved.filter(|saved| saved.gpu.target == ptx.backend.target()) {
             ptx.backend.offer(&saved.cubins);
         }
-        self.with_kernels(graph, saved, |plan, mut kernels| {
+        self.with_kernels(graph, saved, plans, |plan, mut kernels| {
             // A build for this very GPU that was not tuned asks for no trial.
             let is_settled = saved.is_some_and(|it| it.gpu == kernels.gpu && it.choices.is_none());
             if !is_settled {
@@ -75,11 +109,13 @@ impl Device {
         &self,
         graph: &Graph,
         profiler: &Arc<Profiler>,
+        plans: &SharedPlans,
     ) -> Result<Executable> {
         let Machine::Cpu(cpu) = &self.0.machine else {
             return Err(Diagnostic::new(Code::Internal, "a GPU was taken for the CPU"));
         };
-        let plan = plan::compile_for_cpu(graph, cpu.threads.count(), self.0.settings.fuses)?;
+        let (threads, fuses) = (cpu.threads.count(), self.0.settings.fuses);
+        let plan = plans.get((threads, fuses), || plan::compile_for_cpu(graph, threads, fuses))?;
         let (plan, planned) = plan.take_kernels();
         let kernels = CpuKernels::new(&plan, &planned, cpu)?;
         Executable::new(plan, kernels, self.store(), profiler)
@@ -91,13 +127,14 @@ impl Device {
         &self,
         graph: &Graph,
         saved: Option<&Build>,
+        plans: &SharedPlans,
         mut work: impl FnMut(Plan<()>, PtxKernels) -> Result<T>,
     ) -> Result<T> {
         let backend = &self.ptx()?.backend;
         loop {
             let own = backend.info();
             let gpu = self.gpu_for(graph, own, saved);
-            let loaded = gpu.and_then(|gpu| self.load(graph, gpu));
+            let loaded = gpu.and_then(|gpu| self.load(graph, gpu, plans));
             let outcome = loaded.and_then(|(plan, kernels)| work(plan, kernels));
             if backend.info() == own {
                 return outcome;
@@ -124,9 +161,15 @@ impl Device {
         Ok(GpuInfo { has_cudnn: offers_cudnn()?, ..own })
     }
 
-    fn load(&self, graph: &Graph, mut gpu: GpuInfo) -> Result<(Plan<()>, PtxKernels)> {
+    fn load(
+        &self,
+        graph: &Graph,
+        mut gpu: GpuInfo,
+        plans: &SharedPlans,
+    ) -> Result<(Plan<()>, PtxKernels)> {
         let ptx = self.ptx()?;
-        let compile = |gpu| plan::compile_for_gpu(graph, gpu, self.0.settings.fuses);
+        let fuses = self.0.settings.fuses;
+        let compile = |gpu| plans.get((gpu, fuses), || plan::compile_for_gpu(graph, gpu, fuses));
         let mut plan = compile(gpu)?;
         match ptx.tuner.self_check(&plan.kernels) {
             // The program itself may still fit, and the next one may find room for the check.

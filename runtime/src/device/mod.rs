@@ -8,6 +8,7 @@ mod watch;
 
 pub use builder::DeviceBuilder;
 pub(crate) use cache::{Footprint, ProgramCache};
+pub(crate) use compile::SharedPlans;
 pub use profile::{Profile, Profiling};
 
 use crate::backend::cpu::Cpu;
@@ -121,6 +122,14 @@ impl Device {
     /// The GPU that it is or simulates, unless it is the CPU.
     pub(crate) fn gpu(&self) -> Option<GpuInfo> {
         self.ptx().ok().map(|ptx| ptx.backend.info())
+    }
+
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.0.settings
+    }
+
+    pub(crate) fn add_finding(&self, finding: Diagnostic) {
+        self.0.findings.add(finding);
     }
 
     pub(crate) fn verbosity(&self) -> Verbosity {

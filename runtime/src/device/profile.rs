@@ -2,7 +2,7 @@
 
 use super::Device;
 use crate::backend::{Buffer, Roofline};
-use crate::executor::{Span, Spans};
+use crate::executor::{Caller, Span, Spans};
 use crate::{DType, Precision, Result};
 use minxla_compiler::ops::Dot;
 use minxla_compiler::{Graph, Literal, Trace, Type};
@@ -117,13 +117,13 @@ impl Device {
     fn least_seconds(&self, graph: &Graph, parameter: Type) -> Result<f64> {
         const RUNS: usize = 5;
         // With a profiler of its own, it stays out of any profile that is still being taken.
-        let executable = Arc::new(self.load_on_cpu(graph, &Arc::default())?);
+        let executable = Arc::new(self.load_on_cpu(graph, &Arc::default(), &Default::default())?);
         let zeros = Literal::from_fn(parameter, |_| 0);
         let input = [Arc::new(Buffer::holding(self.store(), zeros.bytes())?)];
         let mut least = Duration::MAX;
         for _ in 0..RUNS {
             let start = Instant::now();
-            executable.run(&input, &|| false)?;
+            executable.run(&input, Caller::PATIENT)?;
             self.synchronize()?;
             least = least.min(start.elapsed());
         }

@@ -3,7 +3,7 @@
 use super::Device;
 use crate::backend::Buffer;
 use crate::bundle::{self, DeviceReport, Dump, Files};
-use crate::executor::{Executable, IsCancelled};
+use crate::executor::{Caller, Executable};
 use crate::{Result, Severity};
 use minxla_compiler::{GpuInfo, Graph, Literal};
 use std::sync::Arc;
@@ -17,16 +17,16 @@ impl Device {
         mut inputs: Vec<Arc<Buffer>>,
         compile: impl FnOnce() -> Result<Arc<Executable>>,
     ) -> Result<Vec<Arc<Buffer>>> {
-        self.run_cancellable(graph, &mut inputs, compile, &|| false)
+        self.run_for(graph, &mut inputs, compile, Caller::PATIENT)
     }
 
-    /// As [`run`](Self::run), for a caller that may give up on the results.
-    pub(crate) fn run_cancellable(
+    /// As [`run`](Self::run), for a caller that may give up on the results, or has other devices.
+    pub(crate) fn run_for(
         &self,
         graph: &Graph,
         inputs: &mut [Arc<Buffer>],
         compile: impl FnOnce() -> Result<Arc<Executable>>,
-        is_cancelled: IsCancelled,
+        caller: Caller,
     ) -> Result<Vec<Arc<Buffer>>> {
         for &position in &graph.donated {
             if Arc::strong_count(&inputs[position]) > 1 || inputs[position].is_borrowed() {
@@ -40,7 +40,7 @@ impl Device {
             let literals = typed_inputs.map(|(buffer, ty)| buffer.download(ty));
             saved_inputs = Some(literals.collect::<Result<Vec<_>>>()?);
         }
-        self.watch_graph(graph, saved_inputs.as_deref(), || compile()?.run(inputs, is_cancelled))
+        self.watch_graph(graph, saved_inputs.as_deref(), || compile()?.run(inputs, caller))
     }
 
     /// As [`watch`](Self::watch), for `work` that compiles or runs `graph`.

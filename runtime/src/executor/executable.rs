@@ -2,6 +2,7 @@
 
 use super::frame::{Frame, Interpreter, IsCancelled, Queue};
 use super::host::Callbacks;
+use super::peer::Caller;
 use super::placement::{Placement, Placements};
 use super::profiler::{Profiler, ProfilingQueue};
 use crate::backend::cpu::HostStream;
@@ -122,7 +123,7 @@ impl Executable {
     pub fn run(
         self: &Arc<Self>,
         inputs: &[Arc<Buffer>],
-        is_cancelled: IsCancelled,
+        caller: Caller,
     ) -> Result<Vec<Arc<Buffer>>> {
         let site = self.kernels.site(inputs, !self.profiler.is_on())?;
         let writer = match site {
@@ -141,11 +142,11 @@ impl Executable {
 
         // Even a call that fails may have queued work.
         let (outcome, end) = match site {
-            Site::Inline(_) => (self.interpret(&frame, is_cancelled), Ok(Event::default())),
-            Site::Caller => (self.interpret(&frame, is_cancelled), self.memory.record()),
+            Site::Inline(_) => (self.interpret(&frame, caller), Ok(Event::default())),
+            Site::Caller => (self.interpret(&frame, caller), self.memory.record()),
             Site::Stream(stream) => {
                 let this = self.clone();
-                (Ok(()), stream.queue(move || this.interpret(&frame, &|| false)))
+                (Ok(()), stream.queue(move || this.interpret(&frame, Caller::PATIENT)))
             }
         };
         if let Ok(end) = end
@@ -166,7 +167,7 @@ impl Executable {
         let placement = self.place(inputs, Writer::Stream)?;
         let frame = Frame::new(inputs, &self.constants, &placement);
         let outcome =
-            Interpreter { frame: &frame, is_cancelled: &|| false, callbacks: self.callbacks }
+            Interpreter { frame: &frame, caller: Caller::PATIENT, callbacks: self.callbacks }
                 .run(queue, &self.plan.steps);
         outcome.and(self.memory.synchronize())
     }
@@ -193,10 +194,11 @@ impl Executable {
         })
     }
 
-    fn interpret(&self, frame: &Frame, is_cancelled: IsCancelled) -> Result<()> {
-        let interpreter = Interpreter { frame, is_cancelled, callbacks: self.callbacks };
+    fn interpret(&self, frame: &Frame, caller: Caller) -> Result<()> {
+        let interpreter = Interpreter { frame, caller, callbacks: self.callbacks };
         let is_profiled = self.profiler.is_on();
-        let call = Call { workspace: &frame.workspace, is_cancelled, is_profiled };
+        let call =
+            Call { workspace: &frame.workspace, is_cancelled: caller.is_cancelled, is_profiled };
         self.kernels.with_queue(&call, &|queue| {
             if !is_profiled {
                 return interpreter.run(queue, &self.plan.steps);

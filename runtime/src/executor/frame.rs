@@ -1,6 +1,7 @@
 //! The addresses of one call of a plan, and the interpreter of its loops and branches.
 
 use super::host::{self, Callbacks};
+use super::peer::Caller;
 use super::placement::Placement;
 use crate::Result;
 use crate::backend::Buffer;
@@ -91,7 +92,7 @@ impl Frame {
 #[derive(Clone, Copy)]
 pub(super) struct Interpreter<'a> {
     pub frame: &'a Frame,
-    pub is_cancelled: IsCancelled<'a>,
+    pub caller: Caller<'a>,
     pub callbacks: Option<Callbacks>,
 }
 
@@ -103,7 +104,8 @@ impl Interpreter<'_> {
     }
 
     fn run_steps(self, queue: &mut dyn Queue, steps: &[Step]) -> Result<()> {
-        let Self { frame, is_cancelled, callbacks } = self;
+        let Self { frame, caller, callbacks } = self;
+        let is_cancelled = caller.is_cancelled;
         for step in steps {
             if is_cancelled() {
                 break;
@@ -144,7 +146,7 @@ impl Interpreter<'_> {
                     let index = u32::from_le_bytes(self.read(queue, index)?) as usize;
                     self.run_steps(queue, &branches[index.min(branches.len() - 1)])?;
                 }
-                Step::Host(call) => host::call(call, frame, queue, callbacks)?,
+                Step::Host(call) => host::take(call, frame, queue, caller, callbacks)?,
             }
         }
         Ok(())

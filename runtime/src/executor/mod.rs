@@ -5,7 +5,7 @@
 //! | [`executable`] | A plan with its constants and its [`Kernels`], and one call of it |
 //! | [`placement`] | The memory of a call, at the addresses that earlier calls had |
 //! | [`frame`] | The interpreter of a plan's loops and branches |
-//! | [`host`] | A plan's calls to the host |
+//! | [`host`], [`peer`] | A plan's calls to the host, and to other devices |
 //! | [`ptx`], [`cpu`] | The kernels of a GPU or the simulator, and those of the CPU |
 //! | [`replay`], [`control`] | Launches, loops and branches as CUDA graphs |
 //! | [`routine`] | What the autotuner puts in the place of a kernel |
@@ -18,6 +18,7 @@ mod frame;
 mod host;
 mod loaded;
 mod parallel;
+mod peer;
 mod placement;
 mod profiler;
 mod ptx;
@@ -26,11 +27,12 @@ pub(crate) mod routine;
 
 pub(crate) use cpu::CpuKernels;
 pub(crate) use executable::Executable;
-pub(crate) use frame::IsCancelled;
+pub(crate) use frame::{IsCancelled, Queue};
 pub use host::Callbacks;
 pub(crate) use loaded::LoadedKernels;
 pub(crate) use parallel::load_kernels;
 pub use parallel::parallel_map;
+pub(crate) use peer::{Caller, Operand, Peer};
 pub use profiler::Span;
 pub(crate) use profiler::{Profiler, Spans};
 pub(crate) use ptx::PtxKernels;

@@ -14,8 +14,9 @@ pub type Snapshot = (plan::Kernel, Vec<Literal>, Vec<RawArgument>);
 /// Runs `graph` with the built-in kernels, and shows each as it is about to be launched for the first
 /// time. A launch that fails is the last.
 pub fn snapshots(device: &Device, graph: &Graph, inputs: &[Literal]) -> Result<Vec<Snapshot>> {
-    let executable =
-        device.with_kernels(graph, None, |plan, kernels| device.executable(plan, kernels))?;
+    let executable = device.with_kernels(graph, None, &Default::default(), |plan, kernels| {
+        device.executable(plan, kernels)
+    })?;
     let kernels = executable.kernels::<PtxKernels>().expect("it was made of those");
     let mut snapshots = BTreeMap::new();
     let inputs = upload(device, graph, inputs)?;

@@ -25,6 +25,7 @@ pub use crate::device::Profiling;
 pub use crate::executor::{Callbacks, Span, parallel_map};
 pub use crate::host::host_vector;
 pub use crate::saved::{Build, SavedExecutable};
+pub use crate::team::{Cluster, Member, Store, World};
 pub use crate::tuner::{CandidateResult, Choices, ConfigSet, Loss, self_check_modules};
 #[cfg(feature = "sim")]
 pub use minxla_sim::Counts;

@@ -3,6 +3,7 @@
 use crate::backend::{Buffer, Event, Memory};
 use crate::executor::{Callbacks, Executable, PtxKernels};
 use crate::saved::Build;
+use crate::team::{Team, World};
 use crate::{Code, Device, Diagnostic, Result};
 use minxla_compiler::plan::{Place, Plan};
 use minxla_compiler::{Graph, Literal, Type};
@@ -123,54 +124,48 @@ impl Fence {
 
 /// A compiled graph. Its kernels and constants go when it does.
 pub struct Loaded {
-    device: Device,
     graph: Graph,
-    compiled: Arc<Executable>,
-    is_brief: bool,
+    team: Team,
     /// It keeps the cubins on offer, so that saving it again needs no ptxas.
     _saved: Option<Build>,
 }
 
 impl Loaded {
-    /// Compiles and tunes `graph`.
+    /// Compiles and tunes `graph` for one device.
     pub fn new(device: &Device, graph: Graph) -> Result<Self> {
-        Self::with_saved(device, graph, None, None)
+        Self::on(&World::new(std::slice::from_ref(device), None)?, &[0], graph, None, None)
     }
 
-    /// As [`new`](Self::new), with whatever suits the device of a `saved` build, and with what
-    /// answers its `callbacks`.
-    pub fn with_saved(
-        device: &Device,
+    /// The same for the devices `ids` of `world`, with whatever suits them of a `saved` build, and with
+    /// what answers its `callbacks`.
+    pub fn on(
+        world: &Arc<World>,
+        ids: &[usize],
         graph: Graph,
         saved: Option<Build>,
         callbacks: Option<Callbacks>,
     ) -> Result<Self> {
-        let compile = || device.compile_anew(&graph, saved.as_ref());
-        let mut executable = device.watch_graph(&graph, None, compile)?;
-        executable.callbacks = callbacks;
-        let compiled = Arc::new(executable);
-        Ok(Self {
-            device: device.clone(),
-            graph,
-            is_brief: compiled.is_brief(),
-            compiled,
-            _saved: saved,
-        })
+        let team = Team::load(world, ids, &graph, saved.as_ref(), callbacks)?;
+        Ok(Self { graph, team, _saved: saved })
+    }
+
+    fn first(&self) -> &Executable {
+        &self.team.locals[0].executable
     }
 
     /// What a saved executable needs besides the program. The CPU needs nothing.
     pub fn build(&self) -> Result<Option<Build>> {
-        self.device.build_of(&self.compiled)
+        self.team.locals[0].device.build_of(self.first())
     }
 
     /// Its plan, without the kernels.
     pub fn plan(&self) -> &Plan<()> {
-        &self.compiled.plan
+        &self.first().plan
     }
 
     /// Whether [`run`](Self::run) soon returns. If not, its caller may want to cancel it.
     pub fn is_brief(&self) -> bool {
-        self.is_brief
+        self.team.is_brief()
     }
 
     /// What it computes.
@@ -180,22 +175,24 @@ impl Loaded {
 
     /// The size of the PTX that was generated for it. The CPU device generates no code.
     pub fn code_bytes(&self) -> usize {
-        let kernels = self.compiled.kernels::<PtxKernels>().into_iter().flat_map(|it| &it.planned);
+        let kernels = self.first().kernels::<PtxKernels>().into_iter().flat_map(|it| &it.planned);
         kernels.map(|kernel| kernel.ptx.len()).sum()
     }
 
     /// Says why it cannot run on `inputs`, if it cannot.
-    fn check(&self, inputs: &[Resident]) -> Result<()> {
+    fn check(&self, device: &Device, inputs: &[Resident]) -> Result<()> {
         self.graph.check_inputs(inputs.iter().map(Resident::ty))?;
-        let is_foreign = |it: &Resident| !self.device.holds(&it.buffer);
+        let is_foreign = |it: &Resident| !device.holds(&it.buffer);
         inputs.iter().position(is_foreign).map_or(Ok(()), |at| {
             let message = format!("argument {at} is on another device than the program");
             Err(Diagnostic::new(Code::InvalidOperation, message))
         })
     }
 
-    /// Starts it. A donated input is overwritten only if nothing else shares its memory, and is
-    /// otherwise copied first. No result shares the memory of any other input.
+    /// Starts it. The inputs and the results are those of each local device in turn.
+    ///
+    /// A donated input is overwritten only if nothing else shares its memory, and is otherwise copied
+    /// first. No result shares the memory of any other input.
     ///
     /// Once `is_cancelled` returns true, which it must then keep doing, the remaining launches are
     /// skipped and the results have unspecified contents.
@@ -204,17 +201,24 @@ impl Loaded {
         inputs: Vec<Resident>,
         is_cancelled: &(dyn Fn() -> bool + Sync),
     ) -> Result<Vec<Resident>> {
-        self.check(&inputs)?;
-        let mut inputs = Vec::from_iter(inputs.into_iter().map(|input| input.buffer));
-        let compiled = || Ok(self.compiled.clone());
-        let mut outputs =
-            self.device.run_cancellable(&self.graph, &mut inputs, compiled, is_cancelled)?;
-        for (output, place) in outputs.iter_mut().zip(&self.plan().outputs) {
-            if matches!(place, Place::Input(at) if !self.graph.donated.contains(at)) {
-                *output = Arc::new(output.duplicate()?);
+        let share = inputs.len().div_ceil(self.team.locals.len());
+        let mut inputs = inputs.into_iter();
+        let mut buffers = Vec::new();
+        for local in &self.team.locals {
+            let own = Vec::from_iter(inputs.by_ref().take(share));
+            self.check(&local.device, &own)?;
+            buffers.push(own.into_iter().map(|input| input.buffer).collect());
+        }
+        let mut results = Vec::new();
+        for outputs in self.team.run(&self.graph, buffers, is_cancelled)? {
+            let described = self.plan().outputs.iter().zip(self.graph.results());
+            for (mut buffer, (place, ty)) in outputs.into_iter().zip(described) {
+                if matches!(place, Place::Input(at) if !self.graph.donated.contains(at)) {
+                    buffer = Arc::new(buffer.duplicate()?);
+                }
+                results.push(Resident { buffer, ty: ty.clone() });
             }
         }
-        let types = self.graph.outputs.iter().map(|&it| self.graph[it].ty.clone());
-        Ok(outputs.into_iter().zip(types).map(|(buffer, ty)| Resident { buffer, ty }).collect())
+        Ok(results)
     }
 }

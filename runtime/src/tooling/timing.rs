@@ -2,7 +2,7 @@
 
 use super::upload;
 use crate::backend::Buffer;
-use crate::executor::Executable;
+use crate::executor::{Caller, Executable};
 use crate::saved::Build;
 use crate::{Device, Result};
 use minxla_compiler::{Graph, Literal};
@@ -48,7 +48,7 @@ impl<'a> TimedProgram<'a> {
     /// The time from the call until the device is done. Donated inputs are restored afterwards.
     pub fn run(&mut self) -> Result<Duration> {
         let start = Instant::now();
-        let _outputs = self.executable.run(&self.inputs, &|| false)?;
+        let _outputs = self.executable.run(&self.inputs, Caller::PATIENT)?;
         let elapsed = self.device.synchronize().map(|()| start.elapsed())?;
         for &at in self.donated {
             self.inputs[at].upload(self.literals[at].bytes())?;

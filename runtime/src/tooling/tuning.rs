@@ -39,7 +39,9 @@ pub fn tune(
         }
         Ok(reports)
     };
-    device.watch_graph(graph, None, || device.with_kernels(graph, None, &mut retune))
+    device.watch_graph(graph, None, || {
+        device.with_kernels(graph, None, &Default::default(), &mut retune)
+    })
 }
 
 /// What `device` has chosen.

@@ -3,7 +3,7 @@
 use crate::array::{Flattened, Node, Nodes, Recording, State, evaluate, placement, replay};
 use crate::backend::{Buffer, Tally};
 use crate::device::Footprint;
-use crate::executor::Executable;
+use crate::executor::{Caller, Executable};
 use crate::saved::Build;
 use crate::{Device, Diagnostic, Result, lock};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -60,8 +60,12 @@ impl Function {
             has_started.store(true, Ordering::Relaxed);
             false
         };
-        let outcome =
-            device.run_cancellable(graph, &mut inputs, || self.compiled(&device), &is_cancelled);
+        let outcome = device.run_for(
+            graph,
+            &mut inputs,
+            || self.compiled(&device),
+            Caller { is_cancelled: &is_cancelled, peer: None },
+        );
 
         let node = |((ty, device), buffer): (_, Arc<Buffer>)| {
             Node::new(ty, device, State::Resident(buffer))

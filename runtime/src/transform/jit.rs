@@ -59,7 +59,7 @@ impl<R: Tree> Traces<R> {
 }
 
 /// A tree like `tree` that keeps none of its arrays alive.
-fn hollow<T: Tree>(tree: &T) -> T {
+pub(super) fn hollow<T: Tree>(tree: &T) -> T {
     let hole = Array::new(Ok(placeholder(Type::new(DType::Bool, []))));
     tree::map(tree, |_| hole.clone())
 }

@@ -10,6 +10,7 @@ mod derivatives;
 mod function;
 mod jit;
 mod kernel;
+mod pmap;
 
 pub use calls::{checkpoint, custom_vjp};
 pub use control::{cond, scan, while_loop};
@@ -17,6 +18,7 @@ pub use derivatives::{grad, jvp, stop_gradient, value_and_grad, vjp};
 pub(crate) use function::Function;
 pub use jit::{jit, jit_mut};
 pub use kernel::PtxKernel;
+pub use pmap::{Axis, pmap};
 
 use crate::array::{Flattened, Node, Nodes, Recording, State, evaluate, placement, replay};
 use crate::tree::{self, Tree, nodes, rebuild};

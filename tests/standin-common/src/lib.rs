@@ -14,4 +14,4 @@ mod task;
 pub use boundary::{Boundary, Error, Out, Result, atexit, fresh_handle, lock};
 pub use log::{complain, log, violation};
 pub use settings::{list_setting, setting};
-pub use task::{CurrentContext, Enqueue, Span, Task};
+pub use task::{CurrentContext, Enqueue, HoldBack, Span, Task};

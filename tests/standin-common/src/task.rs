@@ -12,6 +12,9 @@ pub type CurrentContext = extern "C" fn(context: Out<usize>, stream: usize) -> u
 pub type Enqueue =
     unsafe extern "C" fn(stream: usize, spans: *const Span, count: usize, task: Task) -> u32;
 
+/// `standinHoldBack`: holds a stream's later work until the task, which is given one byte, sets that.
+pub type HoldBack = extern "C" fn(stream: usize, gate: Task) -> u32;
+
 /// A stretch of device memory that queued work touches.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]

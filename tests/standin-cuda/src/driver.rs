@@ -82,6 +82,18 @@ impl Driver {
         primary.ok_or_else(unknown)?.active.as_mut().ok_or_else(released)
     }
 
+    pub fn current_device(&mut self) -> Result<i32> {
+        let handle = self.current()?.handle;
+        Ok(self.primaries.iter().take_while(|primary| primary.handle != handle).count() as i32)
+    }
+
+    /// Lets every GPU work towards its next gate, as cards do whether or not anyone waits for them.
+    pub fn approach_gates(&mut self) {
+        for context in self.primaries.iter_mut().filter_map(|primary| primary.active.as_mut()) {
+            context.queue.approach_gates();
+        }
+    }
+
     pub fn current(&mut self) -> Result<&mut Context> {
         let missing = || Status::InvalidContext.violation("this thread has no current context");
         let handle = *self.stack().last().ok_or_else(missing)?;

@@ -5,6 +5,8 @@
 //! - Work runs only when a synchronisation needs it, and unordered streams run newest first.
 //! - So do the nodes of a graph that do not depend on each other, and what a stream awaits on another
 //!   runs before any of its own work.
+//! - A collective holds its stream until its peers answer. While the host waits for one, every GPU works
+//!   towards its next.
 //! - The first query of an event finds it not reached. The next one runs the work before it.
 //! - An asynchronous copy touches host memory when it runs. `cuMemcpyHtoD` returns once its source
 //!   is staged, so a non-blocking stream can still overtake it.

@@ -5,7 +5,7 @@
 use crate::device::MACHINE;
 use crate::status::Status;
 use minxla_sim::Memory;
-use minxla_standin_common::{Error, Result, complain};
+use minxla_standin_common::{Error, Result, Task, complain};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -34,6 +34,23 @@ enum Action {
     Record(Stamp),
     /// Later work on its stream comes after that recording.
     Wait(Stamp),
+    /// Later work on its stream waits until this says that something outside the GPU has happened.
+    Gate(Task),
+}
+
+const AT_GATE: &str = "the stream is held at a gate";
+
+/// Whether a wait has failed only because a gate is still shut.
+pub fn is_at_gate(error: &Error) -> bool {
+    error.why == AT_GATE
+}
+
+impl Action {
+    fn is_shut(&self) -> bool {
+        let Self::Gate(gate) = self else { return false };
+        let mut answer = [vec![0]];
+        gate.run(&mut answer) && answer[0] == [0]
+    }
 }
 
 /// What must outlive a piece of work.
@@ -94,6 +111,18 @@ impl Queue {
         self.add(stream, None, Action::Wait(stamp.clone()));
     }
 
+    pub fn add_gate(&mut self, stream: Stream, gate: Task) {
+        self.add(stream, None, Action::Gate(gate));
+    }
+
+    /// Runs all that comes before the first gate that is shut.
+    pub fn approach_gates(&mut self) {
+        while let Some(gate) =
+            self.pending.iter().find(|work| matches!(work.action, Action::Gate(_)))
+            && self.run_before(gate.number + 1, gate.stream).is_ok()
+        {}
+    }
+
     pub fn record(&mut self, stream: Stream) -> Stamp {
         let stamp = Stamp::default();
         self.add(stream, None, Action::Record(stamp.clone()));
@@ -151,18 +180,26 @@ impl Queue {
     fn run_before(&mut self, number: u64, stream: Stream) -> Result {
         let awaited = |position: usize| match &self.pending[position].action {
             Action::Wait(stamp) => Some(stamp.clone()),
-            Action::Run(_) | Action::Record(_) => None,
+            Action::Run(_) | Action::Record(_) | Action::Gate(_) => None,
         };
         let positions = self.ordered_before(number, stream).into_iter();
         for stamp in Vec::from_iter(positions.filter_map(awaited)) {
             self.wait_for_stamp(&stamp)?;
         }
         let positions = self.ordered_before(number, stream).into_iter();
-        let due = Vec::from_iter(positions.map(|position| self.pending.remove(position)));
-        if let Err(fault) = due.into_iter().rev().try_for_each(|work| self.perform(work)) {
-            complain(format_args!("{fault:#}"));
-            self.fault = Some(Status::of_fault(fault.code()));
-            self.pending.clear();
+        let mut due = Vec::from_iter(positions.map(|position| self.pending.remove(position)));
+        while let Some(work) = due.pop_if(|work| !work.action.is_shut()) {
+            if let Err(fault) = self.perform(work) {
+                complain(format_args!("{fault:#}"));
+                self.fault = Some(Status::of_fault(fault.code()));
+                self.pending.clear();
+                due.clear();
+            }
+        }
+        if !due.is_empty() {
+            self.pending.extend(due);
+            self.pending.sort_by_key(|work| work.number);
+            return Err(Error::new(Status::NotReady, AT_GATE));
         }
         self.health()
     }
@@ -178,7 +215,7 @@ impl Queue {
                 self.clock += start.elapsed();
             }
             Action::Record(stamp) => _ = stamp.set(self.clock),
-            Action::Wait(_) => {}
+            Action::Wait(_) | Action::Gate(_) => {}
         }
         Ok(())
     }

@@ -167,7 +167,7 @@ impl<'a> Parts<'a> {
     fn cuda(&self) -> Option<u32> {
         let opener =
             self.parts.iter().find(|it| ["ops_infer", "engines_precompiled"].contains(&it.name));
-        opener?.binary.number_after("libcublasLt.so.")
+        opener?.binary.parse_after("libcublasLt.so.", |major| major.parse().ok())
     }
 
     /// `first` and then the parts, each after whatever else it needs, such as zlib.

@@ -4,7 +4,7 @@
 //! their types, their reference results, their StableHLO and their kernels, so a new one states
 //! only where it differs, such as in its derivative.
 
-use super::{Attention, Compound, CustomKernel, Routine, require};
+use super::{Attention, Collective, Compound, CustomKernel, Routine, require};
 use crate::{DType, Region, Term, Type};
 use minxla_toolchain::Result;
 use std::sync::Arc;
@@ -50,6 +50,8 @@ pub enum Call {
     },
     /// Work that the device waits for the host to do.
     Host(HostCall),
+    /// An exchange with the other devices that run the program.
+    Collective(Arc<Collective>),
 }
 
 /// A call to the host.
@@ -72,6 +74,8 @@ pub struct HostCall {
 pub enum HostFunction {
     /// Random bytes that differ at each call.
     Seed,
+    /// The device's number among those that run the program, as a `u32`.
+    Rank,
     /// A call to the function that the program's client knows by this number.
     Callback(u64),
 }
@@ -93,14 +97,14 @@ impl Call {
             Self::Attention { .. } => "attention",
             Self::Routine { routine, .. } => routine.name(),
             Self::Custom { .. } => "custom_kernel",
-            Self::Host(_) => "custom_call",
+            Self::Host(_) | Self::Collective(_) => "custom_call",
         }
     }
 
     /// A graph that computes its results from its arguments, and that may take its place.
     pub fn decomposition(&self) -> Option<&Region> {
         match self {
-            Self::OptimizationBarrier | Self::Host(_) => None,
+            Self::OptimizationBarrier | Self::Host(_) | Self::Collective(_) => None,
             Self::Checkpoint(function) | Self::CustomVjp { function, .. } => Some(function),
             Self::Attention { decomposition, .. }
             | Self::Routine { decomposition, .. }
@@ -111,7 +115,10 @@ impl Call {
     /// The same call with each graph that is the user's rewritten.
     pub fn map_regions(&self, rewrite: impl Fn(&Region) -> Result<Region>) -> Result<Self> {
         Ok(match self {
-            Self::OptimizationBarrier | Self::Routine { .. } | Self::Host(_) => self.clone(),
+            Self::OptimizationBarrier
+            | Self::Routine { .. }
+            | Self::Host(_)
+            | Self::Collective(_) => self.clone(),
             Self::Checkpoint(function) => Self::Checkpoint(rewrite(function)?),
             Self::CustomVjp { function, pullback } => {
                 Self::CustomVjp { function: rewrite(function)?, pullback: rewrite(pullback)? }
@@ -129,6 +136,9 @@ impl Call {
             let token = has_effect.then(HostCall::token);
             require!(token.iter().all(|it| args.last() == Some(&it)), "it needs a token");
             return Ok(results.iter().cloned().chain(token).collect());
+        }
+        if let Self::Collective(collective) = self {
+            return collective.infer(args).map(|ty| vec![ty]);
         }
         let Some(function) = self.decomposition() else {
             return Ok(args.iter().copied().cloned().collect());

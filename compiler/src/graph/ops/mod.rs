@@ -2,6 +2,7 @@
 
 mod attention;
 mod call;
+mod collective;
 mod compound;
 mod conv;
 mod custom;
@@ -22,6 +23,7 @@ pub(crate) use attention::{
     WeightedSum,
 };
 pub use call::{Call, HostCall, HostFunction};
+pub use collective::{Collective, CollectiveKind};
 pub use compound::{Compound, Extent, Fold};
 pub(crate) use conv::regroup;
 pub use conv::{Axes, Conv};
@@ -256,7 +258,15 @@ impl Op {
 
     /// Whether it calls a function of the program's client.
     pub fn is_callback(&self) -> bool {
-        self.host_call().is_some_and(|call| call.function != HostFunction::Seed)
+        self.host_call().is_some_and(|call| matches!(call.function, HostFunction::Callback(_)))
+    }
+
+    /// The collective that it is, if it is one.
+    pub fn collective(&self) -> Option<&Collective> {
+        match self.compound()? {
+            Compound::Call(Call::Collective(collective)) => Some(collective),
+            _ => None,
+        }
     }
 
     /// The type of its result on arguments of these types.

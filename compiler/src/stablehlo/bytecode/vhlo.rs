@@ -18,16 +18,18 @@ fn properties(name: &str) -> Option<&'static str> {
         "cbrt_v2" | "cosine_v2" | "exp2_v1" | "exponential_minus_one_v2" | "exponential_v2"
         | "log2_v1" | "log_plus_one_v2" | "log_v2" | "logistic_v2" | "rsqrt_v2" | "sine_v2"
         | "sqrt_v2" | "tan_v2" | "tanh_v2" => "result_accuracy",
-        "all_gather_v1" | "all_gather_v2" => "all_gather_dim channel_id replica_groups",
-        "all_reduce_v1" | "all_reduce_v2" | "collective_broadcast_v1" | "reduce_scatter_v1" =>
-            "channel_id replica_groups",
-        "all_to_all_v1" | "all_to_all_v2" => "channel_id concat_dimension replica_groups",
+        "all_gather_v1" | "all_gather_v2" =>
+            "all_gather_dim channel_id replica_groups use_global_device_ids",
+        "all_reduce_v1" | "all_reduce_v2" => "channel_id replica_groups use_global_device_ids",
+        "all_to_all_v1" | "all_to_all_v2" =>
+            "channel_id concat_dimension replica_groups split_count split_dimension",
         "batch_norm_grad_v1" | "batch_norm_inference_v1" | "batch_norm_training_v1" =>
             "epsilon feature_index",
         "broadcast_v1" => "broadcast_sizes",
         "broadcast_in_dim_v1" | "dynamic_broadcast_in_dim_v1" => "broadcast_dimensions",
         "call_v1" => "callee",
         "cholesky_v1" => "lower",
+        "collective_broadcast_v1" => "channel_id replica_groups",
         "collective_broadcast_v2" | "collective_reduce_v1" => "channel_id has_dynamic_root replica_groups",
         "collective_permute_v1" => "channel_id source_target_pairs",
         "compare_v1" => "compare_type comparison_direction",
@@ -71,6 +73,7 @@ fn properties(name: &str) -> Option<&'static str> {
         "pad_v1" => "edge_padding_high edge_padding_low interior_padding",
         "map_v1" | "reduce_v1" | "reverse_v1" => "dimensions",
         "reduce_precision_v1" => "exponent_bits mantissa_bits",
+        "reduce_scatter_v1" => "channel_id replica_groups scatter_dimension use_global_device_ids",
         "reduce_window_v1" => "base_dilations padding window_dilations window_dimensions \
             window_strides",
         "rng_v1" => "rng_distribution",
@@ -104,7 +107,9 @@ pub(super) fn translate(
         (Some(names), Some(cursor)) => {
             for name in names.split_whitespace() {
                 let value = tables.attribute(cursor, 0)?;
-                let value = if name == "value" { value } else { spelt_out(value) };
+                let keeps_shape =
+                    matches!(name, "value" | "replica_groups" | "source_target_pairs");
+                let value = if keeps_shape { value } else { spelt_out(value) };
                 operation.attributes.push((name.into(), value));
             }
         }

@@ -1,18 +1,21 @@
 //! Gives the attributes of an HLO instruction the names and the forms that StableHLO has.
 
 use super::syntax::element_name;
+use crate::ops::Collective;
 use crate::stablehlo::scanner::Parser;
 use crate::stablehlo::tree::{Attribute, Record};
 use serde_json::Value;
 
 /// The opcode, or nothing for any; HLO's name; and StableHLO's. The first row that fits counts.
 const NAMES: &[(&str, &str, &str)] = &[
+    ("all-gather", "dimensions", "all_gather_dim"),
     ("broadcast", "dimensions", "broadcast_dimensions"),
     ("call", "to_apply", "callee"),
     ("compare", "direction", "comparison_direction"),
     ("compare", "type", "compare_type"),
     ("concatenate", "dimensions", "dimension"),
     ("get-dimension-size", "dimensions", "dimension"),
+    ("reduce-scatter", "dimensions", "scatter_dimension"),
     ("rng", "distribution", "rng_distribution"),
     ("rng-bit-generator", "algorithm", "rng_algorithm"),
     ("scan", "dimensions", "dimension"),
@@ -80,6 +83,12 @@ pub(super) fn translate(opcode: &str, name: &str, text: &str, into: &mut Record)
         "order" if text == "TOTAL" => {
             return into.push(("compare_type".into(), word("TOTALORDER")));
         }
+        "dimensions" if opcode == "all-to-all" => {
+            let axis = || Attribute::of_numbers(words(text));
+            return into
+                .extend(["split_dimension", "concat_dimension"].map(|it| (it.into(), axis())));
+        }
+        "replica_groups" | "source_target_pairs" => groups(text).unwrap_or(Attribute::Opaque),
         "algorithm" => algorithm(text),
         "callee" => word(function_name(text)),
         "call_target_name" => word(text.trim_matches('"')),
@@ -130,6 +139,27 @@ fn columns<'a>(
         let column = rows.iter().map(|row| row.get(at).copied().unwrap_or(usual));
         into.push((name.into(), Attribute::of_numbers(column)));
     }
+}
+
+/// Such as `{{0,2},{1,3}}`, or `[2,2]<=[2,2]T(1,0)`, which reshapes, transposes and reshapes an iota.
+fn groups(text: &str) -> Option<Attribute> {
+    let Some((shape, iota)) = text.split_once("<=") else {
+        let rows = text.strip_prefix('{')?.split('}').map(|row| Attribute::of_numbers(words(row)));
+        return Some(Attribute::List(rows.collect()));
+    };
+    let numbers =
+        |text| words(text).iter().map(|it| it.parse().ok()).collect::<Option<Vec<usize>>>();
+    let (sizes, order) = iota.split_once('T').unwrap_or((iota, ""));
+    let (shape, sizes, order) = (numbers(shape)?, numbers(sizes)?, numbers(order)?);
+    let count = sizes.iter().try_fold(1, |count: usize, &size| count.checked_mul(size))?;
+    let &[_, width @ (1..)] = &shape[..] else { return None };
+    let is_order = order.len() == sizes.len() && (0..sizes.len()).all(|axis| order.contains(&axis));
+    if count > Collective::MAX_RANKS || !(is_order || order.is_empty()) {
+        return None;
+    }
+    let ranks = ndarray::ArrayD::from_shape_vec(sizes, (0..count).collect()).ok()?;
+    let ranks = Vec::from_iter(if is_order { ranks.permuted_axes(order) } else { ranks });
+    Some(Attribute::List(ranks.chunks(width).map(Attribute::of_numbers).collect()))
 }
 
 /// Such as `{size=3x3 stride=2x2 pad=0_1x0_1}`.

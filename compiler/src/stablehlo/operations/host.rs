@@ -5,6 +5,7 @@ use crate::Term;
 use crate::ops::{Call, HostCall, HostFunction};
 
 pub(in crate::stablehlo) const CALLBACK: &str = "@minxla.callback";
+pub(in crate::stablehlo) const RANK: &str = "@minxla.rank";
 pub(in crate::stablehlo) const SEED: &str = "@minxla.seed";
 /// The attribute that says that the last operand and result are tokens.
 pub(in crate::stablehlo) const HAS_TOKEN: &str = "minxla.has_token";

@@ -1,10 +1,11 @@
 //! What each operation of StableHLO, CHLO and their neighbours is in a graph. The graph's own type rules check the rest.
 
 mod batch_norm;
-mod collectives;
+pub(super) mod collectives;
 mod constant;
 mod contraction;
 mod control;
+mod groups;
 pub(super) mod host;
 mod libraries;
 mod linalg;
@@ -15,11 +16,12 @@ mod shapes;
 mod site;
 mod sorting;
 
+pub(super) use groups::Devices;
 pub(super) use site::{Refusal, Site};
 
 use crate::composite;
 use crate::ops::{
-    Binary, Call, ComplexOp, Elementwise, HostFunction, Movement, Op, Relation, Unary,
+    Binary, Call, Collective, ComplexOp, Elementwise, HostFunction, Movement, Op, Relation, Unary,
 };
 use crate::stablehlo::tree::Attribute;
 use crate::{DType, Scalar, Term};
@@ -134,6 +136,8 @@ pub(super) fn rule(name: &str) -> Option<Rule> {
         }),
         "@stablehlo.dynamic_top_k" => Many(|it| shapes::with_attributes(it, "chlo.top_k", &["k"])),
         host::CALLBACK => Many(host::callback),
+        collectives::COLLECTIVE => One(collectives::printed),
+        host::RANK => One(|it| Ok(Collective::own_rank(it.trace))),
         host::SEED => Many(|it| host::call(it, HostFunction::Seed)),
         "@cu_threefry2x32_ffi" => Many(random::threefry),
         "@ApproxTopK" => Many(sorting::approximate_top_k),
@@ -199,14 +203,9 @@ fn stablehlo(name: &str) -> Option<Rule> {
     use Rule::{Analytic, Function, Many, One};
     Some(match name {
         "after_all" | "create_token" => One(|it| Ok(it.trace.zeros(&it.ty()?))),
-        "all_gather"
-        | "all_reduce"
-        | "all_to_all"
-        | "collective_broadcast"
-        | "collective_permute"
-        | "collective_reduce"
-        | "cross-replica-sum"
-        | "reduce_scatter" => Many(collectives::exchange),
+        "all_gather" => Many(collectives::all_gather),
+        "all_reduce" | "cross-replica-sum" => Many(collectives::all_reduce),
+        "all_to_all" => Many(collectives::all_to_all),
         "async_done" => Many(|it| Ok(it.args.to_vec())),
         "async_start" => Many(inlined),
         "batch_norm_grad" => Many(batch_norm::gradient),
@@ -223,6 +222,9 @@ fn stablehlo(name: &str) -> Option<Rule> {
             let [low, high] = [low, high].map(|bound| spread(bound, &x.ty().shape));
             Ok(x.with(Binary::Max, low).with(Binary::Min, high))
         }),
+        "collective_broadcast" => Many(collectives::broadcast),
+        "collective_permute" => Many(collectives::permute),
+        "collective_reduce" => Many(collectives::reduce_to_root),
         "compare" => One(compare),
         "complex" => Rule::Elementwise(Elementwise::Complex(ComplexOp::Join)),
         "concatenate" => {
@@ -285,7 +287,7 @@ fn stablehlo(name: &str) -> Option<Rule> {
         }),
         "optimization_barrier" => Many(|it| Ok(Call::barrier(it.args))),
         "pad" => One(movement::pad),
-        "partition_id" | "replica_id" => One(collectives::own_number),
+        "partition_id" => One(collectives::partition_id),
         "power" => One(|it| {
             let [x, y] = it.exactly()?;
             Ok(if x.dtype().is_integer() {
@@ -308,7 +310,9 @@ fn stablehlo(name: &str) -> Option<Rule> {
                 _ => invalid("it takes floats, and a format like e8m7"),
             }
         }),
+        "reduce_scatter" => Many(collectives::reduce_scatter),
         "reduce_window" => Many(reduction::reduce_window),
+        "replica_id" => One(collectives::replica_id),
         "reshape" => One(|it| Ok(it.apply(Movement::Reshape(it.ty()?.shape)))),
         "reverse" => One(|it| Ok(it.apply(Movement::Reverse(it.list("dimensions")?)))),
         "rng" => One(random::stateless),

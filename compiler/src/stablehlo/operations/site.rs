@@ -1,5 +1,6 @@
 //! An operation that is being lowered, and how its attributes are read.
 
+use super::Devices;
 use crate::ops::{Op, Padding, Precision, Window};
 use crate::stablehlo::declared::Declared;
 use crate::stablehlo::tree::{Attribute, Operation, field};
@@ -29,8 +30,7 @@ pub(in crate::stablehlo) struct Site<'a, 't> {
     pub rank: usize,
     pub shape: Option<&'a [usize]>,
     pub default: Precision,
-    /// How many devices the program says that it is for.
-    pub device_count: usize,
+    pub devices: &'a Devices<'a>,
 }
 
 pub(super) fn invalid<T>(why: impl Into<String>) -> Lowered<T> {

@@ -17,6 +17,8 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 pub(crate) struct Gpu {
     pub(super) driver: Arc<Driver>,
     pub identity: Identity,
+    /// How many the driver has, with this one.
+    pub(super) count: usize,
     pub(super) context: CUcontext,
     /// The stream that all work but transfers goes on: `own_stream`, unless the host program has lent one.
     pub(super) stream: CUstream,
@@ -78,7 +80,7 @@ impl Gpu {
                 continue;
             }
             let name = format!("cuda:{}", identity.number);
-            match Self::open(driver, identity) {
+            match Self::open(driver, identity, gpus.len()) {
                 Ok(gpu) => {
                     let consequence = format!("using {name} instead");
                     findings.extend(
@@ -100,7 +102,7 @@ impl Gpu {
         }
     }
 
-    fn open(driver: &Arc<Driver>, identity: &Identity) -> Result<Self> {
+    fn open(driver: &Arc<Driver>, identity: &Identity, count: usize) -> Result<Self> {
         if identity.target < Target::OLDEST {
             let message =
                 format!("the GPU is {}, and minxla needs {}", identity.target, Target::OLDEST);
@@ -116,6 +118,7 @@ impl Gpu {
         let mut gpu = Self {
             driver: driver.clone(),
             identity: identity.clone(),
+            count,
             context,
             stream: null_mut(),
             own_stream: null_mut(),
@@ -148,9 +151,15 @@ impl Gpu {
     /// Makes the context current on this thread, unless the GPU is lost.
     pub(super) fn enter(&self) -> Result<ContextGuard<'_>> {
         may_call()?;
-        if let Some(fault) = self.poison.get() {
-            return Err(fault.clone());
-        }
+        self.health()?;
+        self.push()
+    }
+
+    fn health(&self) -> Result<()> {
+        self.poison.get().map_or(Ok(()), |fault| Err(fault.clone()))
+    }
+
+    fn push(&self) -> Result<ContextGuard<'_>> {
         let api = &self.driver.api;
         // SAFETY: the context is retained for as long as `self` lives.
         unsafe { api.cuCtxPushCurrent_v2(self.context) }
@@ -193,7 +202,22 @@ impl Gpu {
     /// Makes driver calls with the context current.
     pub(super) fn call(&self, calls: impl FnOnce(&Api) -> Result<(), Failure>) -> Result<()> {
         let _current = self.enter()?;
-        calls(&self.driver.api).map_err(|failure| self.diagnose(failure))
+        calls(&self.driver.api).map_err(|failure| self.diagnose(failure))?;
+        // A wait may have ended only because a collective was aborted.
+        self.health()
+    }
+
+    /// Makes `why` the answer to every later call, and to those that are waiting.
+    pub(super) fn poison(&self, why: Diagnostic) {
+        self.poison.get_or_init(|| why);
+    }
+
+    /// Waits for one of its streams even if it is poisoned. After a fault that fails at once.
+    pub(super) fn drain(&self, stream: CUstream) {
+        if let Ok(_current) = may_call().and_then(|()| self.push()) {
+            // SAFETY: the stream is live.
+            let _ = unsafe { self.driver.api.cuStreamSynchronize(stream) };
+        }
     }
 
     /// Gives back something that queued work does not need, or that the driver keeps for it.
@@ -252,10 +276,9 @@ impl Drop for Gpu {
                 // SAFETY: it is live, and whatever used it held this `Gpu` and so is gone.
                 self.release(|api| unsafe { api.cuStreamDestroy_v2(stream) });
             }
-        } else if let Ok(_current) = self.enter() {
-            // Whether a fault has ended the queued work is for the driver to say. If so, this fails at once.
-            // SAFETY: the stream is live.
-            let _ = unsafe { self.driver.api.cuStreamSynchronize(self.stream) };
+        } else {
+            // Whether a fault has ended the queued work is for the driver to say.
+            self.drain(self.stream);
         }
         if may_call().is_ok() {
             // SAFETY: it balances the retain in `open`, and the context is current on no thread of

@@ -15,6 +15,7 @@ mod graph;
 mod handles;
 mod hopper;
 mod libraries;
+mod link;
 mod memory;
 mod module;
 mod roofline;
@@ -28,6 +29,7 @@ pub(crate) use cudnn::Cudnn;
 pub use cudnn::{describe as for_cudnn, describe_attention as attention_for_cudnn};
 pub use driver::{Driver, Identity};
 pub(crate) use gpu::Gpu;
+pub(crate) use link::{Flight, Link};
 
 use super::{
     Backend, Cubins, Event, Findings, Function, KernelSource, Memory, Pool, Queued, QueuedStep,
@@ -262,6 +264,14 @@ impl Backend for Cuda {
 
     fn cubin(&self, ptx: &str) -> Result<Option<Vec<u8>>> {
         Ok(self.assemblers()?.cubin(ptx))
+    }
+
+    fn gpu_count(&self) -> Option<usize> {
+        Some(self.gpu.count)
+    }
+
+    fn link(&self) -> Result<Option<Link>> {
+        self.open_link()
     }
 
     fn roofline(&self) -> Option<Roofline> {

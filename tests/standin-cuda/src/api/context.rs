@@ -53,6 +53,11 @@ extern "C" fn cuCtxGetCurrent(context: Out<usize>) -> u32 {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn cuCtxGetDevice(device: Out<i32>) -> u32 {
+    in_driver("cuCtxGetDevice", "", |driver| give(device, || driver.current_device()))
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn cuCtxSynchronize() -> u32 {
     waiting("cuCtxSynchronize", "", |context| context.queue.wait_for_all())
 }

@@ -6,11 +6,12 @@ use crate::context::Context;
 use crate::graph::NodeWork;
 use crate::queue::Needs;
 use minxla_sim::Memory;
-use minxla_standin_common::{CurrentContext, Enqueue, Out, Result, Span, Task, lock};
+use minxla_standin_common::{CurrentContext, Enqueue, HoldBack, Out, Result, Span, Task, lock};
 use minxla_toolchain::{Code, Diagnostic};
 use std::sync::{Arc, Mutex};
 
-const _: (CurrentContext, Enqueue) = (standinCurrentContext, standinEnqueue);
+const _: (CurrentContext, Enqueue, HoldBack) =
+    (standinCurrentContext, standinEnqueue, standinHoldBack);
 
 #[unsafe(no_mangle)]
 extern "C" fn standinCurrentContext(handle: Out<usize>, stream: usize) -> u32 {
@@ -33,6 +34,15 @@ unsafe extern "C" fn standinEnqueue(
         let spans = unsafe { std::slice::from_raw_parts(spans, count) }.to_vec();
         let call = LibraryCall { task: Arc::new(task.into()), spans };
         submit(context, stream, NodeWork::Library(call))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn standinHoldBack(stream: usize, gate: Task) -> u32 {
+    in_context("standinHoldBack", format_args!("stream={stream:#x}"), |context| {
+        let stream = context.stream(stream)?;
+        context.queue.add_gate(stream, gate);
+        Ok(())
     })
 }
 

@@ -15,10 +15,12 @@ mod tensor_map;
 
 use crate::context::Context;
 use crate::driver::Driver;
+use crate::queue::is_at_gate;
 use crate::status::{Status, non_null};
 use minxla_standin_common::{Boundary, Out, Result};
 use std::fmt::Display;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 static BOUNDARY: LazyLock<Boundary> =
     LazyLock::new(|| Boundary::new("STANDIN_FAIL", Status::Unknown));
@@ -43,8 +45,27 @@ fn in_context(
 }
 
 /// A call that waits, and so fails by injection only once it has waited.
-fn waiting(symbol: &str, details: impl Display, body: impl FnOnce(&mut Context) -> Result) -> u32 {
-    BOUNDARY.call(symbol, details, |injected| with_healthy_context(body).and(injected))
+fn waiting(symbol: &str, details: impl Display, body: impl Fn(&mut Context) -> Result) -> u32 {
+    BOUNDARY.call(symbol, details, |injected| {
+        loop {
+            match with_healthy_context(&body) {
+                // What opens the gate may need the driver's lock.
+                Err(error) if is_at_gate(&error) => {
+                    approach_gates();
+                    std::thread::sleep(Duration::from_micros(100));
+                }
+                outcome => return outcome.and(injected),
+            }
+        }
+    })
+}
+
+fn approach_gates() {
+    // The caller has just used the driver, so it is initialised.
+    let _ = Driver::with(|driver| {
+        driver.approach_gates();
+        Ok(())
+    });
 }
 
 /// A call that ends an object. It reports a fault but still works, so that leaks stay countable.

@@ -1,9 +1,11 @@
 //! Streams and events. Either may be destroyed with work pending, which still runs.
 
-use super::{BOUNDARY, ending, give, in_context, waiting, with_healthy_context};
-use crate::context::Event;
+use super::{
+    BOUNDARY, approach_gates, at_any_time, ending, give, in_context, waiting, with_healthy_context,
+};
+use crate::context::{Context, Event};
 use crate::graph::Graph;
-use crate::queue::Stream;
+use crate::queue::{Stream, is_at_gate};
 use crate::status::{Status, require};
 use minxla_standin_common::{Error, Out};
 
@@ -77,13 +79,20 @@ extern "C" fn cuStreamEndCapture(stream: usize, graph: Out<usize>) -> u32 {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuEventQuery(event: usize) -> u32 {
-    in_context("cuEventQuery", format_args!("{event:#x}"), |context| {
+    let query = |context: &mut Context| {
         let Event { stamp, was_queried, .. } = context.events.get(event)?;
         let Some(stamp) = stamp.as_ref().filter(|it| it.get().is_none()) else { return Ok(()) };
         if !std::mem::replace(was_queried, true) {
             return Err(Error::new(Status::NotReady, "the event has not been reached"));
         }
         context.queue.wait_for_stamp(stamp)
+    };
+    at_any_time("cuEventQuery", format_args!("{event:#x}"), || {
+        with_healthy_context(query).inspect_err(|error| {
+            if is_at_gate(error) {
+                approach_gates();
+            }
+        })
     })
 }
 
