@@ -274,7 +274,7 @@ fn the_causes_of_error_100_are_told_apart() {
             .file(&format!("{card}/class"), "0x030000");
         std::os::unix::fs::symlink(
             format!("../../drivers/{driver}"),
-            machine.path(&format!("{card}/driver")),
+            machine.path(format!("{card}/driver")),
         )
         .unwrap();
         machine

@@ -70,6 +70,8 @@ impl Outline {
 fn sharding_attributes(Shardings { arguments, results }: &Shardings) -> String {
     let arguments = Vec::from_iter(arguments.iter().map(|it| format!("{it:?}"))).join(", ");
     let results = match &results[..] {
+        // XLA gives an empty tuple one sharding.
+        [] => "{{replicated}}".into(),
         [only] => only.clone(),
         several => format!("{{{}}}", several.join(", ")),
     };

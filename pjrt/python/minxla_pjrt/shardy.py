@@ -16,9 +16,9 @@ passmanager: Any = import_module("jaxlib.mlir.passmanager")
 sdy: Any = import_module("jaxlib.mlir.dialects.sdy")
 stablehlo: Any = import_module("jaxlib.mlir.dialects.stablehlo")
 
-# Shardy's own way to device code, which is not registered as a pipeline.
+# Shardy's own way to device code, which is not registered as a pipeline. Padding comes earlier than
+# there: a `reduce_scatter` whose operand is padded afterwards is summed twice.
 PIPELINE = """builtin.module(
-    inline,
     sdy-propagation-pipeline,
     sdy-inline-meshes,
     sdy-lift-inlined-meshes,
@@ -28,9 +28,9 @@ PIPELINE = """builtin.module(
     sdy-resolve-permutation-factors{partition-count=COUNT},
     canonicalize{enable-patterns={sdy-reshard} region-simplify=disabled},
     func.func(sdy-reshard-to-collectives),
+    sdy-pad-for-divisibility,
     canonicalize{enable-patterns={sdy-collective} region-simplify=disabled},
     func.func(sdy-optimize-collectives),
-    sdy-pad-for-divisibility,
     sdy-convert-global-to-local{partition-count=COUNT enable-rgv3=false})"""
 
 # All that may be left of Shardy's dialect.
@@ -54,7 +54,11 @@ def partition(program: bytes) -> str:
     module = stablehlo.deserialize_portable_artifact(ir.Context.current, program).operation
     count = ir.IntegerAttr(module.attributes["mhlo.num_partitions"]).value
     for operation in operations(module):
-        prepare(operation)
+        if operation.name == "stablehlo.composite":
+            decompose(operation)
+    passmanager.PassManager.parse("builtin.module(inline)").run(module)
+    for operation in operations(module):
+        protect(operation)
     try:
         passes = passmanager.PassManager.parse(PIPELINE.replace("COUNT", str(count)))
     except ValueError as error:
@@ -67,43 +71,95 @@ def partition(program: bytes) -> str:
     return str(module.get_asm(enable_debug_info=True))
 
 
-def prepare(operation: Any) -> None:
-    """Rewrites what Shardy would take for something else."""
-    if operation.name == "stablehlo.composite":
-        callee = {"callee": operation.attributes["decomposition"]}
-        with ir.InsertionPoint(operation), operation.location:
-            types = operation.results.types
-            call = ir.Operation.create("func.call", types, list(operation.operands), callee)
-        for old, new in zip(operation.results, call.results, strict=True):
-            old.replace_all_uses_with(new)
-        operation.erase()
+def decompose(composite: Any) -> None:
+    """Shardy does not look into a composite, so it becomes a call."""
+    callee = {"callee": composite.attributes["decomposition"]}
+    with ir.InsertionPoint(composite), composite.location:
+        types = composite.results.types
+        call = ir.Operation.create("func.call", types, list(composite.operands), callee)
+    for old, new in zip(composite.results, call.results, strict=True):
+        old.replace_all_uses_with(new)
+    composite.erase()
+
+
+def protect(operation: Any) -> None:
+    """Keeps whole the axes along which Shardy would cut an operation and get another result."""
+    attributes = operation.attributes
+    count = len(operation.operands) + len(operation.results)
+    if operation.name == "stablehlo.rng_bit_generator":
+        pin(operation, [[]] * count)
+    elif operation.name == "stablehlo.convolution":
+        # It is wrong for a gradient's windows, and for groups of features.
+        axes = stablehlo.ConvDimensionNumbers(attributes["dimension_numbers"])
+        groups = (attributes[f"{kind}_group_count"].value for kind in ("feature", "batch"))
+        cut = [
+            [axes.input_batch_dimension, axes.input_feature_dimension],
+            [axes.kernel_output_feature_dimension, axes.kernel_input_feature_dimension],
+            [axes.output_batch_dimension, axes.output_feature_dimension],
+        ]
+        match [count > 1 for count in groups]:
+            case [True, _]:
+                cut = [cut[0][:1], [], cut[2][:1]]
+            case [_, True]:
+                cut = [cut[0][1:], cut[1][1:], []]
+        pin(operation, cut)
     elif operation.name == "stablehlo.custom_call":
-        if operation.attributes["call_target_name"].value in ("Sharding", "SPMDFullToShardShape"):
+        if attributes["call_target_name"].value in ("Sharding", "SPMDFullToShardShape"):
             raise Refusal("it is annotated for GSPMD, so leave jax_use_shardy_partitioner on")
-        operation.attributes["sdy.sharding_rule"] = whole_operands(operation)
+        if "sdy.sharding" in attributes:
+            # It runs on one device, and Shardy crashes if it scatters a result from there.
+            for result in filter(has_axes, operation.results):
+                with ir.InsertionPoint.after(operation):
+                    held = stablehlo.optimization_barrier([result], loc=operation.location)
+                result.replace_all_uses_except(held, held.owner.operation)
+                pin(held.owner.operation, [[], []])
+        # A print with no sharding is meant for each shard.
+        elif operation.results:
+            # JAX's rule for linear algebra lets the matrices of a batch be spread.
+            marks = attributes.get("mhlo.frontend_attributes")
+            batch = int(marks["num_batch_dims"].value) if marks and "num_batch_dims" in marks else 0
+            pin(operation, [list(range(batch))] * count)
 
 
-def whole_operands(call: Any) -> Any:
-    """The rule by which a custom call gets its arrays whole, but for any axes of a batch.
+def has_axes(value: Any) -> bool:
+    return bool(getattr(value.type, "rank", 0))
 
-    With no rule it would get shards, and with JAX's own rule for linear algebra, parts of matrices.
-    """
-    marks = call.attributes.get("mhlo.frontend_attributes")
-    batch = int(marks["num_batch_dims"].value) if marks and "num_batch_dims" in marks else 0
-    sizes = call.operands[0].type.shape[:batch] if batch else []
 
-    def mapping(value: Any) -> Any:
-        shape = getattr(value.type, "shape", [])
-        shared = batch if shape[:batch] == sizes[:batch] else 0
-        factors = [*range(shared), *range(len(sizes), len(sizes) + len(shape) - shared)]
-        sizes.extend(shape[shared:])
-        return sdy.TensorMappingAttr.get([sdy.DimMappingAttr.get([it]) for it in factors])
+def pin(operation: Any, cut: list[list[int]]) -> None:
+    """Lets each operand and then each result be sharded only along its axes in `cut`."""
 
-    operands, results = ([mapping(it) for it in side] for side in (call.operands, call.results))
-    whole = list(range(batch, len(sizes)))
-    return sdy.OpShardingRuleAttr.get(
-        sizes, operands, results, need_replication_factors=whole, is_custom=True
-    )
+    mesh = mesh_of(operation)
+    if mesh is None:
+        return
+
+    def constrained(value: Any, axes: list[int]) -> Any:
+        shardings = ["{?}" if axis in axes else "{}" for axis in range(value.type.rank)]
+        sharding = ir.Attribute.parse(f"#sdy.sharding<{mesh}, [{', '.join(shardings)}]>")
+        return sdy.sharding_constraint(value, sharding, loc=operation.location)
+
+    for at, operand in enumerate(operation.operands):
+        if has_axes(operand):
+            with ir.InsertionPoint(operation):
+                operation.operands[at] = constrained(operand, cut[at])
+    for result, axes in zip(operation.results, cut[len(operation.operands) :], strict=True):
+        if has_axes(result):
+            with ir.InsertionPoint.after(operation):
+                pinned = constrained(result, axes)
+            result.replace_all_uses_except(pinned, pinned.owner.operation)
+
+
+def mesh_of(operation: Any) -> str | None:
+    """The mesh of the `shard_map` around an operation, or else the first that has axes."""
+    while operation.parent:
+        operation = operation.parent
+        if operation.name == "sdy.manual_computation":
+            for name in "in_shardings", "out_shardings":
+                for sharding in sdy.TensorShardingPerValueAttr(operation.attributes[name]).shardings:
+                    return str(sdy.TensorShardingAttr(sharding).mesh_or_ref).removeprefix("#sdy.")
+    for inner in operation.regions[0].blocks[0]:
+        if inner.operation.name == "sdy.mesh" and sdy.MeshAttr(inner.attributes["mesh"]).axes:
+            return f"@{inner.attributes['sym_name'].value}"
+    return None
 
 
 def annotate(module: Any) -> None:
