@@ -7,6 +7,7 @@ mod attention;
 mod batching;
 mod bindings;
 mod bytecode;
+mod collectives;
 mod contractions;
 mod convolutions;
 mod cuda;

@@ -491,8 +491,8 @@ codes! {
     PtxInvalid = "ptx-invalid",
     /// PTX uses something that the simulator does not know.
     ///
-    /// It refuses what it cannot model exactly, such as function calls, textures and sm_90's
-    /// own instructions. The kernel may be fine on the device `cuda`.
+    /// It refuses what it cannot model exactly, such as textures, indirect branches and
+    /// `printf`. The kernel may be fine on the device `cuda`.
     PtxUnsupported = "ptx-unsupported",
     /// A launch does not fit its kernel or the device.
     ///

@@ -33,6 +33,12 @@ fn provoke(code: Code) -> String {
         output(minxla(&machine, "reduce net.mlir --output out --test test"))
     };
     let with_real = |folder| gpu().ptxas_in(folder, &nvidia::ptxas("ptxas-12"));
+    let sums = |machine: Machine| output(host(&machine, &["sums"]));
+    let nccl = |name, value| sums(Machine::with_gpus(2).set(name, value));
+    let on_two_cpus = |action| {
+        let machine = Machine::bare().set("MINXLA_DEVICE", "cpu").set("MINXLA_DEVICE_COUNT", "2");
+        output(host(&machine, &[action]))
+    };
     match code {
         SettingInvalid => total(gpu().set("MINXLA_TIMEOUT", "soon")),
         FileUnreadable => job("job/launch.json", LAUNCH.replace("kernel.ptx", "gone.ptx")),
@@ -111,6 +117,16 @@ fn provoke(code: Code) -> String {
         CudnnWrongResult => cudnn("STANDIN_CUDNN_FLAWS", "0=wrong"),
         CublasFailed => cublas("STANDIN_CUBLAS_FAIL", "cublasLtMatmul=13"),
         CublasWrongResult => cublas("STANDIN_CUBLAS_FLAWS", "7=wrong"),
+        NcclMissing => sums(gpu().set("STANDIN_DEVICES", "2")),
+        NcclMismatch => nccl("STANDIN_NCCL_VERSION", "21304"),
+        NcclSharedMemory => nccl("STANDIN_NCCL_FLAW", "shm"),
+        NcclNetwork => nccl("STANDIN_NCCL_FLAW", "interface"),
+        NcclPeerAccess => nccl("STANDIN_NCCL_FLAW", "wrong"),
+        NcclFailed => nccl("STANDIN_NCCL_FAIL", "ncclCommInitRankConfig=3"),
+        // It takes two processes, which the plugin's tests have.
+        NcclSharedGpu => minxla_toolchain::nccl::diagnose("", "Duplicate GPU").to_string(),
+        RankLost => on_two_cpus("absent"),
+        RankMismatch => on_two_cpus("gathering"),
         TuningMissed => convolve(
             gpu().with_cudnn().file("none", "minxla tuning 1").set("MINXLA_TUNE_FILE", "none"),
         ),

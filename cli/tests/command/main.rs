@@ -14,6 +14,7 @@ mod fuzz;
 mod hopper;
 mod layouts;
 mod limits;
+mod nccl;
 mod programs;
 mod recipe;
 mod reduce;

@@ -1,6 +1,7 @@
 //! What a release promises of the command: its flags, JSON fields and codes, and that the files in
 //! `released/` still open. Add to that folder, and never change what is in it.
 
+use crate::nccl::GATHER;
 use crate::xla::FORWARD;
 use crate::{minxla, text};
 use minxla::Code;
@@ -74,7 +75,7 @@ fn fields(path: &str, json: &Value, surface: &mut BTreeSet<String>) {
 fn no_flag_field_or_code_is_lost() {
     let gpu = stored(Machine::with_gpu().with_cudnn()).set("MINXLA_PTXAS", "off");
     let ptxas = minxla_tests::nvidia::ptxas("ptxas-12");
-    let host = stored(Machine::bare()).set("MINXLA_PTXAS", ptxas);
+    let host = stored(Machine::bare()).set("MINXLA_PTXAS", ptxas).file("gather.mlir", GATHER);
     let troubled = Machine::with_gpu()
         .file("proc/driver/nvidia/version", "NVRM version: NVIDIA Kernel Module  550.54.15  Tue")
         .fake_ptxas_in("opt/cuda/bin", "11.0.1", &[70], "exit 1");
@@ -86,12 +87,14 @@ fn no_flag_field_or_code_is_lost() {
         (&gpu, "doctor", "doctor"),
         (&host, "doctor", "doctor --target sm_90"),
         (&troubled, "doctor", "doctor"),
+        (&Machine::with_gpus(2).set("MINXLA_PTXAS", "off"), "doctor", "doctor"),
         (&gpu, "tune", "tune tuned.mlir --device cuda"),
         (&cudnn(), "tune", "tune --xla-error xla.txt"),
         (&cudnn().set("STANDIN_CUDNN_FLAWS", "0=wrong"), "tune", "tune --xla-error xla.txt"),
         (&xla(Machine::with_gpu()), "tune", "tune --xla-error xla.txt"),
         (&host, "bench", "bench tuned.mlir --device sim"),
         (&host, "compile", "compile tuned.mlir --target sm_90 --emit cubin"),
+        (&host, "compile", "compile gather.mlir --target sm_90 --emit cubin"),
         (&host, "compile-launch", "compile bundle/launch.json --target sm_90"),
         (&host, "compile-ptx", "compile bundle/kernel.ptx --target sm_90"),
     ] {

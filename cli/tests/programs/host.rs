@@ -2,7 +2,7 @@
 //! number. It writes errors and warnings to standard error, and notes to standard output.
 
 use minxla::tooling::{self, Loaded, Resident};
-use minxla::{Array, Conv, DType, Device, Padding, Result, Severity, random};
+use minxla::{Array, Axis, Conv, DType, Device, Padding, Result, Severity, random};
 use minxla_compiler::Literal;
 use minxla_toolchain::cache::{Cache, Key};
 use minxla_toolchain::{Environment, Settings};
@@ -167,6 +167,34 @@ fn threads(count: usize) -> Result<()> {
     })
 }
 
+/// Calls `f` three times on all devices, each with its own number and that number's double. Every device
+/// should get the sums of those.
+fn together(f: impl Fn(&Axis, &[Array; 2]) -> [Array; 2]) -> Result<()> {
+    let name = std::env::var("MINXLA_DEVICE").unwrap_or("cuda".into());
+    let devices = Device::builder().name(&name).open_all()?;
+    let numbers = |rank| [rank, 2 * rank].map(|it| Array::from_slice([8], &[it as f32; 8]));
+    let args = Vec::from_iter((0..devices.len()).map(numbers));
+    let sum = (0..devices.len()).sum::<usize>() as f32;
+    let mapped = minxla::pmap(&devices, f);
+    let outcome = (0..3).try_for_each(|_| {
+        mapped(&args)?.iter().try_for_each(|[a, b]| {
+            assert_eq!([a.to_vec::<f32>()?, b.to_vec()?], [[sum; 8], [2.0 * sum; 8]]);
+            Ok(())
+        })
+    });
+    let findings = devices.iter().flat_map(Device::findings);
+    findings.filter(|it| it.severity() == Severity::Warning).for_each(|it| eprintln!("{it}"));
+    outcome
+}
+
+/// The same, where the second device does `other` in place of the sum.
+fn astray(other: fn(&Axis, &Array) -> Array) -> Result<()> {
+    together(|axis, both| {
+        let stray = || both.each_ref().map(|x| other(axis, x));
+        minxla::cond(&axis.index().equal(1), stray, || axis.sum(both))
+    })
+}
+
 /// Does `action` in a child of `fork`, on the old device and on a new one, and drops an array
 /// there.
 fn fork(action: &str) -> Result<()> {
@@ -218,6 +246,9 @@ fn act(action: &str) -> Result<()> {
         ("release", _) => device().map(|device| device.release_memory()),
         ("total", count) => total(count.parse().unwrap()),
         ("sum-of-inputs", count) => sum_of_inputs(count.parse().unwrap()),
+        ("sums", _) => together(|axis, both| axis.sum(both)),
+        ("absent", _) => astray(|_, x| x.clone()),
+        ("gathering", _) => astray(|axis, x| axis.gather(x).sum([0])),
         ("life", _) => life(),
         ("threads", count) => threads(count.parse().unwrap()),
         ("fork", action) => fork(action),

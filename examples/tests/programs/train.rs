@@ -63,6 +63,22 @@ fn every_device_gives_the_same_losses() {
 }
 
 #[test]
+fn two_devices_give_the_losses_of_one() {
+    let losses = |args: &str| {
+        let machine = with_data(Machine::with_gpus(2).set("MINXLA_TUNE", "off"));
+        let run = train(&machine, &format!("{args} --steps 3 --test 2")).ended(0, &[]);
+        assert_eq!(run.logged("ncclAllReduce").is_empty(), args.contains("cpu"));
+        Vec::from_iter(run.stderr.lines().filter(|it| it.starts_with("step")).flat_map(numbers))
+    };
+    let alone = losses("--device cpu");
+    assert_near(&losses("--device cpu --devices 2"), &alone, 1e-4);
+    assert_near(&losses("--device cuda --devices 2"), &alone, 1e-4);
+    let machine = with_data(Machine::with_gpus(2));
+    train(&machine, "--device cpu --devices 3").ended(1, &["cannot share a batch of 8"]);
+    train(&machine, "--device cuda --devices 4").ended(1, &["error[no-device]"]);
+}
+
+#[test]
 fn bad_files_are_explained_and_left_alone() {
     let fails = |machine: Machine, text| train(&machine, "--device cpu").ended(1, &[text]);
     let ready = || with_data(Machine::bare());

@@ -27,7 +27,7 @@ class _Worker:
         self.owner = os.getpid()
         self.log = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the process)
         self.process = subprocess.Popen(
-            [sys.executable, "-m", f"{__package__}.shardy"],
+            [sys.executable, "-c", f"from {__package__}.shardy import serve; serve()"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self.log,

@@ -1,11 +1,16 @@
-"""Has Shardy turn a sharded program into the one that each device runs."""
+"""Has Shardy turn a sharded program into the one that each device runs.
 
+`python -m minxla_pjrt.shardy FILE` prints that for the text of a lowered function.
+"""
+
+import argparse
 import math
 import os
 import pickle
 import sys
 from collections.abc import Iterator
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -50,9 +55,10 @@ def operations(operation: Any) -> Iterator[Any]:
                 yield inner.operation
 
 
-def partition(program: bytes) -> str:
-    module = stablehlo.deserialize_portable_artifact(ir.Context.current, program).operation
-    count = ir.IntegerAttr(module.attributes["mhlo.num_partitions"]).value
+def partition(module: Any) -> str:
+    if "mhlo.num_partitions" not in module.attributes:
+        raise Refusal("it has no `mhlo.num_partitions`, so JAX has not lowered it")
+    count = module.attributes["mhlo.num_partitions"].value
     for operation in operations(module):
         if operation.name == "stablehlo.composite":
             decompose(operation)
@@ -211,23 +217,44 @@ def hlo_sharding(attribute: Any, symbols: Any) -> str:
     return f"{{devices=[{shape}]{','.join(map(str, devices))}{kinds}}}"
 
 
+def answer(program: bytes | str) -> tuple[bool, str]:
+    """Whether bytecode or text can be partitioned, and the result or else the reason."""
+    try:
+        with import_module("jax.interpreters.mlir").make_ir_context() as context:
+            if isinstance(program, str):
+                module = ir.Module.parse(program)
+                # JAX does this as it makes bytecode.
+                stablehlo.register_stablehlo_passes()
+                passes = "builtin.module(func.func(chlo-legalize-to-stablehlo))"
+                passmanager.PassManager.parse(passes).run(module.operation)
+            else:
+                module = stablehlo.deserialize_portable_artifact(context, program)
+            return True, partition(module.operation)
+    except (Refusal, ir.MLIRError) as error:
+        return False, str(error).removeprefix("Failure while executing pass pipeline:\nerror: ")
+
+
 def serve() -> None:
     """Answers each pickled program on standard input, as `partitioner` expects."""
     # Whatever else is printed must not get among the answers.
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    make_context = import_module("jax.interpreters.mlir").make_ir_context
     while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
-        program = pickle.load(sys.stdin.buffer)
-        try:
-            with make_context():
-                answer = True, partition(program)
-        except (Refusal, ir.MLIRError) as error:
-            text = str(error).removeprefix("Failure while executing pass pipeline:\nerror: ")
-            answer = False, text
-        pickle.dump(answer, answers)
+        pickle.dump(answer(pickle.load(sys.stdin.buffer)), answers)
         answers.flush()
 
 
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("file", type=Path)
+    try:
+        succeeded, text = answer(parser.parse_args().file.read_text("utf-8-sig"))
+    except (OSError, UnicodeError) as error:
+        succeeded, text = False, str(error)
+    if not succeeded:
+        sys.exit(text)
+    print(text)
+
+
 if __name__ == "__main__":
-    serve()
+    main()

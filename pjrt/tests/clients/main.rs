@@ -1,11 +1,11 @@
 //! The plugin under real clients: JAX, with the wheel installed, and a program in C.
 
-use minxla_tests::machine::Machine;
+use minxla_tests::machine::{Machine, standin};
 use minxla_tests::nvidia;
 use minxla_tests::run::Run;
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
 fn python() -> PathBuf {
@@ -189,6 +189,59 @@ fn it_is_the_default_only_with_a_gpu_that_no_other_plugin_has() {
 #[ignore = "needs JAX: run scripts/test"]
 fn training_converges_in_flat_memory() {
     println!("{}", run(&on("cpu"), "behaviour", &["training"]).ended(0, &[]).stdout);
+}
+
+/// The same with `count` devices, whose kernels are not assembled or tuned.
+fn on_several(device: &str, count: usize) -> Machine {
+    let machine = on(device).set("MINXLA_PTXAS", "off").set("MINXLA_TUNE", "off");
+    let count_is = if device == "cuda" { "STANDIN_DEVICES" } else { "MINXLA_DEVICE_COUNT" };
+    machine.link("lib/libnccl.so.2", &standin("nccl")).set(count_is, count.to_string())
+}
+
+#[test]
+#[ignore = "needs JAX and NVIDIA's software: run scripts/test"]
+fn sharded_programs_match_one_device() {
+    let checks = ["collectives", "transformer", "memory"];
+    let on_cpu = [&checks[..], &["pitfalls", "checkpoints", "refusals"]].concat();
+    run(&on_several("cpu", 4), "sharding", &on_cpu).ended(0, &[]).printed(&["in all 8"]);
+    let on_gpus = run(&on_several("cuda", 4), "sharding", &checks).ended(0, &[]);
+    assert!(!on_gpus.stderr.contains("warning["), "{}", on_gpus.stderr);
+    for call in ["ncclAllReduce", "ncclAllGather", "ncclReduceScatter", "ncclSend"] {
+        assert!(!on_gpus.logged(call).is_empty(), "{call}");
+    }
+}
+
+/// What the first of two processes does, each on a machine with this NCCL `flaw`.
+fn first_of_two(fate: &str, flaw: &str, hosts: [&str; 2]) -> Run {
+    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let [first, second] = [0, 1].map(|number| {
+        on_several("cuda", 2)
+            .set("JOB", address.to_string())
+            .set("PROCESS", number.to_string())
+            .set("FATE", fate)
+            .set("STANDIN_NCCL_FLAW", flaw)
+            .set("STANDIN_NCCL_HOST", hosts[number])
+            .set("MINXLA_PEER_TIMEOUT", if fate == "killed" { "20" } else { "300" })
+    });
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/clients/sharding.py");
+    let mut other = second.command(python(), &[script, "process"]);
+    let mut other = other.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    let run = run(&first, "sharding", &["process"]);
+    // JAX ends it when the first process has gone.
+    assert_eq!(other.wait().unwrap().success(), run.status == 0, "{}", run.stderr);
+    run
+}
+
+#[test]
+#[ignore = "needs JAX and NVIDIA's software: run scripts/test"]
+fn two_processes_train_together_or_say_why_not() {
+    first_of_two("lives", "", ["a", "b"]).ended(0, &[]).printed(&["matches"]);
+    first_of_two("astray", "", ["a", "b"]).ended(1, &["error[rank-mismatch]: process 1"]);
+    first_of_two("lives", "", ["a", "a"]).ended(1, &["error[nccl-shared-gpu]", "local_device_ids"]);
+    for flaw in ["", "silent"] {
+        let lost = "error[rank-lost]: process 1 (ranks 2 to 3) has left a collective";
+        first_of_two("killed", flaw, ["a", "b"]).ended(1, &[lost]);
+    }
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod arrays;
 mod calls;
 mod checkpoints;
 mod custom_kernels;
+mod devices;
 mod files;
 mod jax;
 mod mistakes;

@@ -2,13 +2,17 @@
 //! is here is to break programs: see docs/stability.md.
 
 use minxla::index::{Ellipsis, Index, NewAxis, Step};
+use minxla::io::{Checkpoint, Layout};
 use minxla::nn::{AdamW, BatchNorm, Convolution, Dense, Embedding, LayerNorm, RmsNorm, Sgd};
+use minxla::nn::{Attention, Quantisation, Rotary, Weight};
+use minxla::random::Sampling;
 use minxla::stablehlo::{self, Program};
 use minxla::{
     Array, Code, Conv, DType, Device, DeviceBuilder, Diagnostic, Element, MemoryUsage, Operand,
     Padding, Precision, Profile, Result, Severity, Tree, Tuning, cond, grad, half, io, jit, jvp,
     ndarray, nn, random, scan, stop_gradient, tree, value_and_grad, vjp, vmap, while_loop,
 };
+use minxla::{Axis, Interpolation, PtxKernel, fft, linalg, num_complex};
 use std::collections::{BTreeMap, HashMap};
 use std::ops::{Range, RangeFrom, RangeFull, RangeInclusive, RangeTo};
 use std::path::{Path, PathBuf};
@@ -30,9 +34,9 @@ type File = &'static Path;
 signatures! { Array;
     sign abs floor ceil round sqrt rsqrt exp expm1 log log1p tanh sin cos tan asin acos atan sinh
     cosh asinh acosh atanh exp2 log2 erf sigmoid is_finite is_nan square relu zeros_like ones_like
-    sum_all mean_all trace t: fn(A) -> Array;
+    log10 real imag conj angle sum_all mean_all trace t: fn(A) -> Array;
     equal not_equal less less_equal greater greater_equal maximum minimum pow atan2 floor_divide
-    matmul: fn(A, A) -> Array;
+    complex matmul: fn(A, A) -> Array;
     clip select: fn(A, f64, i64) -> Array;
     sort argsort argmax argmin cumsum cumprod softmax log_softmax expand_dims squeeze flatten tril
     triu: fn(A, isize) -> Array;
@@ -63,6 +67,9 @@ signatures! { Array;
     top_k: fn(A, usize) -> [Array; 2];
     move_axis: fn(A, isize, isize) -> Array;
     pad: fn(A, [(usize, usize); 1], f64) -> Array;
+    pad_reflect: fn(A, [(usize, usize); 1]) -> Array;
+    pad_to_bucket: fn(A, isize, f64) -> Array;
+    resize: fn(A, Sizes, Interpolation) -> Array;
     slice: fn(A, Range<usize>, isize) -> Array;
     split: fn(A, isize) -> [Array; 3];
     stack concatenate: fn(&[A], isize) -> Array;
@@ -75,6 +82,8 @@ signatures! { Conv;
     new default: fn() -> Conv;
     stride dilation: fn(Conv, [usize; 2]) -> Conv;
     padding: fn(Conv, Padding) -> Conv;
+    transposed: fn(Conv) -> Conv;
+    output_padding: fn(Conv, [usize; 2]) -> Conv;
     groups: fn(Conv, usize) -> Conv;
     precision: fn(Conv, Precision) -> Conv;
 }
@@ -88,7 +97,94 @@ signatures! { random;
     truncated_normal: fn(A, Sizes, Range<f32>) -> Array;
     bernoulli: fn(A, Sizes, f64) -> Array;
     randint: fn(A, Sizes, Range<i32>) -> Array;
+    sample: fn(A, A, Sampling) -> Array;
 }
+
+signatures! { Sampling;
+    with_temperature: fn(f64) -> Sampling;
+    top_k: fn(Sampling, usize) -> Sampling;
+    top_p: fn(Sampling, f64) -> Sampling;
+}
+
+signatures! { fft;
+    fft ifft fft2 ifft2 rfft: fn(A) -> Array;
+    fftn ifftn rfftn fftshift ifftshift: fn(A, Axes) -> Array;
+    irfft: fn(A, usize) -> Array;
+    irfftn: fn(A, Axes, usize) -> Array;
+    fftfreq rfftfreq: fn(usize, f64) -> Array;
+}
+
+signatures! { linalg;
+    cholesky eigvalsh svdvals inv det pinv matrix_rank: fn(A) -> Array;
+    qr eigh slogdet: fn(A) -> (Array, Array);
+    svd: fn(A) -> (Array, Array, Array);
+    solve lstsq: fn(A, A) -> Array;
+    solve_triangular: fn(A, A, bool) -> Array;
+    norm: fn(A, Axes) -> Array;
+}
+
+type Attend = Attention<'static>;
+
+signatures! { Attend;
+    new: fn() -> Attend;
+    mask bias: fn(Attend, A) -> Attend;
+    scale: fn(Attend, f64) -> Attend;
+    precision: fn(Attend, Precision) -> Attend;
+    apply: fn(Attend, A, A, A) -> Array;
+}
+
+signatures! { Rotary; new: fn(usize, f32) -> Rotary; apply: fn(&Rotary, A, A) -> Array; }
+
+signatures! { Weight;
+    new: fn(Array) -> Weight;
+    from_codes: fn(Array, Array) -> Weight;
+    quantise: fn(&Weight, Quantisation) -> Result<Weight>;
+    to_array: fn(&Weight) -> Array;
+    shape: fn(&Weight) -> Result<[usize; 2]>;
+}
+
+signatures! { Dense; from_weights: fn(Weight, Option<Array>) -> Dense<Weight>; }
+signatures! { Embedding; from_weights: fn(Weight) -> Embedding<Weight>; }
+signatures! { Convolution; from_weights: fn(Array, Option<Array>, Conv) -> Convolution; }
+signatures! { LayerNorm; from_weights: fn(Array, Option<Array>, f64) -> LayerNorm; }
+signatures! { RmsNorm; from_weights: fn(Array, f64) -> RmsNorm; }
+signatures! { BatchNorm; from_weights: fn(Array, Option<Array>, [Array; 2], f64) -> BatchNorm; }
+
+type Name = &'static str;
+
+signatures! { Checkpoint;
+    open: fn(File) -> Result<Checkpoint>;
+    from_bytes: fn(Vec<u8>) -> Result<Checkpoint>;
+    cast: fn(Checkpoint, DType) -> Checkpoint;
+    quantise: fn(Checkpoint, Quantisation) -> Checkpoint;
+    to_device: fn(Checkpoint, &Device) -> Checkpoint;
+    at: fn(&Checkpoint, Name) -> Checkpoint;
+    rename: fn(Checkpoint, fn(&str) -> String) -> Result<Checkpoint>;
+    contains: fn(&Checkpoint, Name) -> bool;
+    array: fn(&Checkpoint, Name) -> Result<Array>;
+    dense: fn(&Checkpoint, Name) -> Result<Dense<Weight>>;
+    embedding: fn(&Checkpoint, Name) -> Result<Embedding<Weight>>;
+    convolution: fn(&Checkpoint, Name, Conv) -> Result<Convolution>;
+    layer_norm: fn(&Checkpoint, Name, f64) -> Result<LayerNorm>;
+    rms_norm: fn(&Checkpoint, Name, f64) -> Result<RmsNorm>;
+    batch_norm: fn(&Checkpoint, Name, f64) -> Result<BatchNorm>;
+    restore: fn(&Checkpoint, A, Layout) -> Result<Array>;
+}
+
+signatures! { PtxKernel;
+    new: fn(String, Name) -> PtxKernel;
+    grid block: fn(PtxKernel, [u32; 3]) -> PtxKernel;
+    shared_bytes: fn(PtxKernel, u32) -> PtxKernel;
+    call: fn(&PtxKernel, A, fn(&Array) -> Array) -> Array;
+}
+
+signatures! { Axis;
+    size: fn(&Axis) -> usize;
+    index: fn(&Axis) -> Array;
+    sum mean gather: fn(&Axis, A) -> Array;
+}
+
+signatures! { minxla; bucket: fn(usize) -> usize; }
 
 signatures! { nn;
     gelu gelu_tanh silu softplus: fn(A) -> Array;
@@ -121,6 +217,7 @@ signatures! { stablehlo; export: fn(fn(&Array) -> Array, A) -> Result<String>; }
 signatures! { Program;
     parse: fn(String, Precision) -> Result<Program>;
     load: fn(File, Precision) -> Result<Program>;
+    specialise: fn(String, Precision, &[Array]) -> Result<Program>;
     parameters: fn(&Program) -> Vec<(&[usize], DType)>;
     parameter_names: fn(&Program) -> Vec<Option<&str>>;
     call: fn(&Program, &[Array]) -> Vec<Array>;
@@ -144,17 +241,19 @@ signatures! { Profile;
 
 signatures! { DeviceBuilder;
     name: fn(DeviceBuilder, &str) -> DeviceBuilder;
-    memory_limit threads: fn(DeviceBuilder, usize) -> DeviceBuilder;
-    driver ptxas cudnn cache_dir tuning_file dump: fn(DeviceBuilder, File) -> DeviceBuilder;
+    memory_limit threads count: fn(DeviceBuilder, usize) -> DeviceBuilder;
+    driver ptxas cudnn nccl cache_dir tuning_file dump: fn(DeviceBuilder, File) -> DeviceBuilder;
     cuda_roots: fn(DeviceBuilder, Vec<PathBuf>) -> DeviceBuilder;
     cache_size: fn(DeviceBuilder, u64) -> DeviceBuilder;
-    timeout tuning_budget: fn(DeviceBuilder, Duration) -> DeviceBuilder;
+    timeout tuning_budget peer_timeout: fn(DeviceBuilder, Duration) -> DeviceBuilder;
     tuning: fn(DeviceBuilder, Tuning) -> DeviceBuilder;
     tuning_deny: fn(DeviceBuilder, Vec<String>) -> DeviceBuilder;
     opt_level: fn(DeviceBuilder, u8) -> DeviceBuilder;
     fusion dump_data quiet: fn(DeviceBuilder, bool) -> DeviceBuilder;
     stream: unsafe fn(DeviceBuilder, *mut std::ffi::c_void) -> DeviceBuilder;
+    gpus: fn(DeviceBuilder, [u32; 2]) -> DeviceBuilder;
     open: fn(DeviceBuilder) -> Result<Device>;
+    open_all: fn(DeviceBuilder) -> Result<Vec<Device>>;
 }
 
 signatures! { Diagnostic;
@@ -166,13 +265,17 @@ signatures! { Diagnostic;
 }
 
 signatures! { DType;
-    Bool I8 I16 I32 I64 U8 U16 U32 U64 F16 Bf16 F32 F64: DType;
+    Bool I8 I16 I32 I64 U8 U16 U32 U64 F16 Bf16 F32 F64 C64 C128 I2 I4 U2 U4 F8E4M3Fn F8E5M2 F8E4M3
+    F8E3M4 F8E4M3Fnuz F8E5M2Fnuz F8E4M3B11Fnuz F8E8M0Fnu F6E2M3Fn F6E3M2Fn F4E2M1Fn: DType;
     bytes: fn(DType) -> usize;
     is_float is_integer: fn(DType) -> bool;
 }
 
 signatures! { Padding; Valid Same: Padding; Explicit: fn(Vec<(usize, usize)>) -> Padding; }
 signatures! { Precision; Full Tf32: Precision; }
+signatures! { Interpolation; Nearest Linear Cubic: Interpolation; }
+signatures! { Layout; OutputsFirst OutputsLast: Layout; }
+signatures! { Quantisation; Int8 Int4: Quantisation; }
 signatures! { Severity; Note Warning Error: Severity; }
 signatures! { Tuning; On Deterministic Off: Tuning; }
 
@@ -188,7 +291,9 @@ signatures! { Code;
     CudnnUnsupportedVersion CudnnKnownBad CudnnWrongCuda CudnnGpuUnsupported CudnnInitFailed
     CudnnEnginesFailed CudnnWrongResult CublasFailed CublasWrongResult TrialFatal TuningMissed
     PtxInvalid PtxUnsupported LaunchInvalid KernelOutOfBounds KernelMisaligned KernelRace
-    KernelUninitialized KernelDivergent KernelEndless KernelTrap: Code;
+    KernelUninitialized KernelDivergent KernelEndless KernelTrap CallbackFailed MpsFailed
+    NcclMissing NcclMismatch NcclSharedMemory NcclNetwork NcclPeerAccess NcclSharedGpu NcclFailed
+    RankLost RankMismatch: Code;
     name: fn(Code) -> &'static str;
 }
 
@@ -206,7 +311,8 @@ macro_rules! bounds {
 type Ranges<T> = (T, Range<T>, RangeFrom<T>, RangeTo<T>, RangeInclusive<T>, Step<Range<T>>);
 
 bounds! {
-    Element: bool, i8, i16, i32, i64, u8, u16, u32, u64, half::f16, half::bf16, f32, f64;
+    Element: bool, i8, i16, i32, i64, u8, u16, u32, u64, half::f16, half::bf16, f32, f64,
+        num_complex::Complex32, num_complex::Complex64;
     Operand: Array, A, f32, f64, i32, i64, u32, u64, usize;
     Index: Ranges<i32>, Ranges<i64>, Ranges<isize>, Ranges<usize>, (Array, A),
         (RangeFull, Step<RangeFull>, i32), (i32, i32, i32, i32, i32);
@@ -226,7 +332,8 @@ macro_rules! fields {
 }
 
 fields! {
-    Dense { weight: Array, bias: Option<Array> }
+    Dense { weight: Array, bias: Option<Array>, precision: Precision }
+    Rotary { frequencies: Vec<f32>, is_interleaved: bool }
     Convolution { weight: Array, bias: Option<Array>, options: Conv }
     Embedding { weight: Array }
     LayerNorm { weight: Array, bias: Option<Array>, epsilon: f64 }
@@ -234,6 +341,19 @@ fields! {
     BatchNorm { weight running_mean running_var: Array, bias: Option<Array>, epsilon: f64 }
     Sgd<Array> { rate: Array }
     AdamW<Array> { rate steps: Array }
+}
+
+/// These return closures, which have no type to list.
+#[test]
+fn transforms_that_return_a_result() -> Result<()> {
+    let mut total = minxla::checkpoint(Array::square)(&Array::from(1f32));
+    minxla::jit_mut(|total: &mut Array, x: &Array| *total = &*total + x)(
+        &mut total,
+        &Array::from(2f32),
+    )?;
+    let alone = minxla::pmap(&[Device::open("cpu")?], |axis: &Axis, x: &Array| axis.sum(x));
+    assert_eq!(alone(&[total])?[0].item::<f32>()?, 3.0);
+    Ok(())
 }
 
 #[test]
