@@ -131,6 +131,9 @@ fn blocks_race_in_global_memory_unless_something_orders_them() {
     }
     assert_eq!(run("st.global.u32 [%b], 7;").unwrap()[0], 7);
     assert_eq!(run("red.global.add.u32 [%b], %r1;").unwrap()[0], 10);
+    let sum_by_swaps = "ld.global.u32 %r2, [%b]; L: add.u32 %r3, %r2, %r1;
+        atom.global.cas.b32 %r3, [%b], %r2, %r3; setp.ne.u32 %p, %r3, %r2; mov.u32 %r2, %r3; @%p bra L;";
+    assert_eq!(run(sum_by_swaps).unwrap()[0], 10);
     let own_byte =
         "cvt.u64.u32 %b, %r0; { .reg .b64 %at; ld.param.u64 %at, [buffer]; add.u64 %b, %b, %at; }
         ld.global.u8 %r2, [%b]; st.global.u8 [%b], %r1;";

@@ -30,7 +30,8 @@ fn small_sums_share_a_call_on_a_stream_of_its_own() {
         )
     };
     assert_eq!(streams("ncclAllReduce").len(), 3);
-    assert!(streams("ncclAllReduce").is_disjoint(&streams("cu")));
+    // A small upload is on the stream of the kernels.
+    assert!(streams("cuMem").len() >= 3 && streams("ncclAllReduce").is_disjoint(&streams("cuMem")));
 }
 
 #[test]
@@ -97,5 +98,5 @@ fn compile_reports_the_bytes_of_each_collective_and_run_refuses_them() {
         "kind": "all_gather", "group_size": 4, "arrays": 1, "bytes": 1024, "sent_bytes": 3072, "count": 1
     }]);
     assert_eq!((&report["collectives"], &report["sent_bytes"]), (&expected, &3072.into()));
-    minxla(&machine, "run a.mlir --device cpu").ended(1, &["4 devices"]);
+    minxla(&machine, "run a.mlir --device cpu").ended(1, &["a program for several"]);
 }

@@ -27,6 +27,8 @@ const MAX_SWEPT_MULTIPLY_ADDS: usize = 1024;
 const MIN_WEIGHT_SIDE: usize = 64;
 /// A longer sum has few results beside it, so threads must share it, as only a [`Gemm`]'s can.
 const MAX_WEIGHT_DEPTH: usize = 1 << 15;
+/// More rows repay a copy of the weights, and their own panels would take much memory.
+const MAX_WEIGHT_ROWS: usize = 1 << 12;
 /// Up to this many rows, a product in bf16 is bound by reading its weights.
 const MAX_BF16_ROWS: usize = 32;
 
@@ -121,9 +123,10 @@ fn stored_weights(
     let matrix = [DType::F32, DType::Bf16, DType::F16].into_iter().find_map(stored_as)?;
     let is_narrow = matrix.memory.dtype != DType::F32;
     let is_few = rows <= WeightProduct::MAX_DOTTED_ROWS;
+    // Some processors multiply bf16 by bf16 at twice the rate, which the GEMM routine uses.
+    let most_rows = if rhs.dtype == DType::Bf16 { MAX_BF16_ROWS } else { MAX_WEIGHT_ROWS };
     let suits = match (matrix.row_stride, matrix.column_stride) {
-        // Some processors multiply bf16 by bf16 at twice the rate, which the GEMM routine uses.
-        (_, 1) => rhs.k <= MAX_WEIGHT_DEPTH && (rhs.dtype != DType::Bf16 || rows <= MAX_BF16_ROWS),
+        (_, 1) => rhs.k <= MAX_WEIGHT_DEPTH && rows <= most_rows,
         (1, _) => is_narrow && is_few,
         _ => false,
     };

@@ -75,7 +75,7 @@ fn two_devices_give_the_losses_of_one() {
     assert_near(&losses("--device cuda --devices 2"), &alone, 1e-4);
     let machine = with_data(Machine::with_gpus(2));
     train(&machine, "--device cpu --devices 3").ended(1, &["cannot share a batch of 8"]);
-    train(&machine, "--device cuda --devices 4").ended(1, &["error[no-device]"]);
+    train(&machine, "--device cuda --devices 4").ended(1, &["`cuda` has 2"]);
 }
 
 #[test]

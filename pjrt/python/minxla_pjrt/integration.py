@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, wraps
 from importlib import import_module
-from types import SimpleNamespace
 from typing import Any
 
 import jax
@@ -101,13 +100,21 @@ def _allow_donation() -> None:
 
 
 def _allow_persistent_cache() -> None:
-    """JAX keeps executables on disk only for the platforms of a list within this function."""
+    """JAX keeps executables on disk only for the platforms of a list that this function consults."""
     cache = _private("compilation_cache")
     is_used = cache.is_cache_used
 
+    class AsGpu:
+        platform = "gpu"
+
+        def __init__(self, backend: Any) -> None:
+            self.backend = backend
+
+        def __getattr__(self, name: str) -> Any:
+            return getattr(self.backend, name)
+
     def is_used_with_minxla(backend: Any) -> bool:
-        is_ours = backend.platform == PLATFORM
-        return bool(is_used(SimpleNamespace(platform="gpu") if is_ours else backend))
+        return bool(is_used(AsGpu(backend) if backend.platform == PLATFORM else backend))
 
     cache.is_cache_used = is_used_with_minxla
 

@@ -83,7 +83,9 @@ fn heading(tokens: &mut Tokens) -> Result<((u32, u32), Arch)> {
         let (major, minor) = token.split_once('.')?;
         Some((major.parse().ok()?, minor.parse().ok()?))
     })?;
-    tokens.expect(".target")?;
+    if tokens.next() != ".target" {
+        return Err(tokens.invalid("expected `.target` after the version".into()));
+    }
     let target = tokens.peek();
     let arch = tokens.parse("a target", Arch::parse).map_err(|invalid| {
         if target.starts_with("sm_") || target.starts_with("compute_") {

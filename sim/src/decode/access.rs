@@ -64,12 +64,12 @@ fn in_pieces(
     })
 }
 
-/// `work` as a strong access. After one that `reads` global memory, a cluster may be ordered after another.
-fn strong(work: Work, place: MemoryAccess, reads: bool) -> Work {
+/// `work` as a strong access. After one that `acquires` from global memory, a cluster may be ordered after another.
+fn strong(work: Work, place: MemoryAccess, acquires: bool) -> Work {
     Box::new(move |warp, spaces, mask| {
         spaces.strongly(|spaces| work(warp, spaces, mask))?;
         spaces.global.visitor.has_acquired |=
-            reads && matches!(place.space, None | Some(Space::Global));
+            acquires && matches!(place.space, None | Some(Space::Global));
         Ok(())
     })
 }
@@ -91,7 +91,9 @@ pub(super) fn load(d: &mut Decoder) -> Result<Work> {
         return Err(Refusal::Unknown);
     }
     let work = in_pieces(place, from, &to, |place, from, to| load_piece(ty, place, from, to, line));
-    Ok(if take_ordering(d) { strong(work, place, true) } else { work })
+    // A loop around a compare-and-swap starts from a plain load, whose value is only a guess.
+    let is_ordered = take_ordering(d);
+    Ok(if is_ordered || d.layout.has_cas { strong(work, place, is_ordered) } else { work })
 }
 
 fn load_piece(ty: Type, place: MemoryAccess, from: Pointer, to: Vec<Slot>, line: u32) -> Work {

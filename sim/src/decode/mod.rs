@@ -132,7 +132,9 @@ pub(crate) fn decode(kernel: &Kernel, arch: Arch, symbols: &Symbols) -> Result<D
             Statement::Label(_) => {}
         }
     }
-    let (mut layout, mut steps) = (Layout::new(symbols), Vec::new());
+    let has_cas =
+        instructions.iter().any(|(it, _)| it.modifiers.contains(&minxla_ptx::Modifier::Cas));
+    let (mut layout, mut steps) = (Layout::new(symbols, has_cas), Vec::new());
     let mut needs_clocks = false;
     for (instruction, line) in instructions {
         let step = step(&mut Decoder::new(instruction, line, &mut layout), arch, &labels);

@@ -32,11 +32,13 @@ pub(super) struct Layout<'a> {
     places: HashMap<Content, usize>,
     pub rows: Vec<Row>,
     pub specials: Vec<(Special, usize)>,
+    /// Whether the kernel has a compare-and-swap.
+    pub has_cas: bool,
 }
 
 impl<'a> Layout<'a> {
-    pub fn new(symbols: &'a Symbols<'a>) -> Self {
-        Self { symbols, places: HashMap::new(), rows: Vec::new(), specials: Vec::new() }
+    pub fn new(symbols: &'a Symbols<'a>, has_cas: bool) -> Self {
+        Self { symbols, places: HashMap::new(), rows: Vec::new(), specials: Vec::new(), has_cas }
     }
 
     fn row(&mut self, content: Content) -> usize {
@@ -91,7 +93,7 @@ pub(super) struct Decoder<'a, 'b> {
     /// The rows of the registers that it names.
     pub registers: Vec<usize>,
     unused: Vec<Modifier>,
-    layout: &'a mut Layout<'b>,
+    pub layout: &'a mut Layout<'b>,
 }
 
 fn malformed<T>(why: String) -> Result<T> {

@@ -90,9 +90,17 @@ fn exchange(ranks: &[Rank; 2], counts: [usize; 2]) -> bool {
         assert_eq!(rank.enter().sum(count, 8, rank.stream), IN_PROGRESS);
         assert_eq!(rank.settle(), 0);
     }
+    let ends = ranks.each_ref().map(|rank| {
+        rank.enter();
+        let event: usize = made(|out| call!(CUDA, cuEventCreate(out, 2)));
+        assert_eq!(call!(CUDA, cuEventRecord(event, rank.stream)), 0);
+        (rank, event)
+    });
     loop {
-        let are_idle =
-            ranks.each_ref().map(|it| call!(CUDA, cuStreamQuery(it.enter().stream)) == 0);
+        let are_idle = ends.map(|(rank, event)| {
+            rank.enter();
+            call!(CUDA, cuEventQuery(event)) == 0
+        });
         if are_idle == [true; 2] || ranks.iter().any(|it| it.settle() != 0) {
             return are_idle == [true; 2];
         }

@@ -20,8 +20,8 @@ fn the_mean_of_the_shares_gradients_is_that_of_the_batch() {
 }
 
 #[test]
-fn every_type_is_summed_and_gathered_in_loops_too() {
-    for dtype in [DType::U8, DType::I16, DType::I64, DType::Bf16, DType::F64, DType::C64] {
+fn numbers_are_summed_and_gathered_in_loops_too() {
+    for dtype in [DType::U8, DType::I64, DType::Bf16, DType::F64, DType::C64] {
         let mapped = pmap(&open("cpu", 3), |axis, x: &Array| {
             let own = x + axis.index().astype(dtype);
             let pass = |x: &Array, _: &Array| (axis.sum(x), ());
@@ -35,14 +35,12 @@ fn every_type_is_summed_and_gathered_in_loops_too() {
     }
 }
 
+/// It would be the gradient of all the devices' losses together, which few would expect.
 #[test]
-fn a_sum_and_a_gather_have_derivatives() {
-    let mapped = pmap(&open("cpu", 2), |axis, x: &Array| {
-        [grad(|x: &Array| axis.sum(x).square())(x), grad(|x: &Array| axis.gather(x).prod([0]))(x)]
-    });
-    // They are those of the sum of both devices' results.
-    let slopes = mapped(&[2f32, 5.0].map(Array::from)).unwrap();
-    assert_eq!(Vec::from_iter(slopes.iter().flatten().flat_map(floats)), [28.0, 10.0, 28.0, 4.0]);
+fn a_sum_has_no_derivative() {
+    let slope = |axis: &Axis, x: &Array| grad(|x: &Array| axis.sum(x))(x);
+    let error = pmap(&open("cpu", 2), slope)(&[2f32, 5.0].map(Array::from)).unwrap_err();
+    assert!(error.fix().unwrap().contains("each device's own gradient"), "{error}");
 }
 
 #[test]

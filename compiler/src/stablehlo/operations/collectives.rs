@@ -25,6 +25,12 @@ fn each_operand<'t>(
     groups: &[Vec<usize>],
     one: impl Fn(Term<'t>, &Group) -> Lowered<Term<'t>>,
 ) -> Lowered<Vec<Term<'t>>> {
+    if groups.iter().map(Vec::len).sum::<usize>() != site.devices.count() {
+        return invalid(format!(
+            "its groups must hold each of the {} devices",
+            site.devices.count()
+        ));
+    }
     let group = Group { all: groups, size: groups.iter().map(Vec::len).max().unwrap_or(0) };
     let result = |(&x, ty): (&Term<'t>, Type)| match ty.len() {
         0 => Ok(site.trace.zeros(&ty)),
