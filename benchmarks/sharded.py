@@ -27,7 +27,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from large import LARGE
 from plan_large import HERE, MINXLA, cpu_seconds, size
 
-SHARDY = HERE.parent / "pjrt/python/minxla_pjrt/shardy.py"
+SHARDY = [sys.executable, "-m", "minxla_pjrt.shardy"]
 COLLECTIVE = r"(all-reduce|all-gather|reduce-scatter|all-to-all|collective-permute)(?:-start)?"
 
 
@@ -72,7 +72,7 @@ def ours(text: str, folder: Path) -> tuple[dict[str, Any], float]:
     least = math.inf
     for _ in range(3):
         start = cpu_seconds()
-        part.write_bytes(subprocess.check_output([sys.executable, SHARDY, whole]))
+        part.write_bytes(subprocess.check_output([*SHARDY, whole]))
         report = subprocess.check_output([MINXLA, "compile", part, *flags, folder])
         least = min(least, cpu_seconds() - start)
     return json.loads(report), least
@@ -83,6 +83,7 @@ def main() -> None:
     parser.add_argument("dir", type=Path)
     folder = parser.parse_args().dir
     os.environ["MINXLA_PTXAS"] = f"{sysconfig.get_path('purelib')}/nvidia/cuda_nvcc/bin/ptxas"
+    os.environ["PYTHONPATH"] = str(HERE.parent / "pjrt/python")
     print("Each figure is minxla's/XLA's.")
     for count in 8, 64:
         lowered = lower(count)

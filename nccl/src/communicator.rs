@@ -117,6 +117,16 @@ impl Communicator {
         self.settle("a collective", patience)
     }
 
+    /// Lets it deliver what its finished kernels have left with its threads, for at most `limit`.
+    pub fn finish(mut self, limit: Duration) {
+        let start = Instant::now();
+        // SAFETY: it is live, and gets no more work.
+        unsafe { self.nccl.api.ncclCommFinalize(self.raw) };
+        while self.poll("finishing") == Ok(false) && start.elapsed() < limit {
+            std::thread::sleep(SPIN_TIME);
+        }
+    }
+
     /// Fails if NCCL has noticed that work in the background has.
     pub fn check(&mut self) -> Result<()> {
         self.poll("a collective").map(drop)

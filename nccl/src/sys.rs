@@ -97,6 +97,7 @@ pub struct Api {
         rank: ::std::os::raw::c_int,
         config: *mut ncclConfig_t,
     ) -> ncclResult_t,
+    pub ncclCommFinalize: unsafe extern "C" fn(comm: ncclComm_t) -> ncclResult_t,
     pub ncclCommAbort: unsafe extern "C" fn(comm: ncclComm_t) -> ncclResult_t,
     pub ncclGetErrorString: unsafe extern "C" fn(
         result: ncclResult_t,
@@ -171,6 +172,7 @@ impl Api {
         let ncclCommInitRankConfig = __library
             .get(b"ncclCommInitRankConfig\0")
             .map(|sym| *sym)?;
+        let ncclCommFinalize = __library.get(b"ncclCommFinalize\0").map(|sym| *sym)?;
         let ncclCommAbort = __library.get(b"ncclCommAbort\0").map(|sym| *sym)?;
         let ncclGetErrorString = __library.get(b"ncclGetErrorString\0").map(|sym| *sym)?;
         let ncclGetLastError = __library.get(b"ncclGetLastError\0").map(|sym| *sym)?;
@@ -188,6 +190,7 @@ impl Api {
             __library,
             ncclGetUniqueId,
             ncclCommInitRankConfig,
+            ncclCommFinalize,
             ncclCommAbort,
             ncclGetErrorString,
             ncclGetLastError,
@@ -213,6 +216,9 @@ impl Api {
         config: *mut ncclConfig_t,
     ) -> ncclResult_t {
         (self.ncclCommInitRankConfig)(comm, nranks, commId, rank, config)
+    }
+    pub unsafe fn ncclCommFinalize(&self, comm: ncclComm_t) -> ncclResult_t {
+        (self.ncclCommFinalize)(comm)
     }
     pub unsafe fn ncclCommAbort(&self, comm: ncclComm_t) -> ncclResult_t {
         (self.ncclCommAbort)(comm)

@@ -55,8 +55,9 @@ pub struct Assignment {
 }
 
 impl Assignment {
-    /// The one that some serialised `options` ask for. If they give no count, there are so many `partitions`.
-    pub fn new(client: &Client, options: &[u8], partitions: usize) -> Result<Self> {
+    /// The one that some serialised `options` ask for. If they give no count, it has a partition on each
+    /// of `otherwise`.
+    pub fn new(client: &Client, options: &[u8], otherwise: &[usize]) -> Result<Self> {
         let options = CompileOptions::decode(options);
         let options =
             options.map_err(|why| misuse(format!("the compile options cannot be read: {why}")))?;
@@ -65,8 +66,11 @@ impl Assignment {
             usize::try_from(given).ok().filter(|&it| it > 0).unwrap_or(default)
         };
         let (replicas, partitions) =
-            (count(build.replicas, 1), count(build.partitions, partitions));
-        let mut ids = client.default_ids(replicas.saturating_mul(partitions))?;
+            (count(build.replicas, 1), count(build.partitions, otherwise.len()));
+        let mut ids = match replicas.saturating_mul(partitions) {
+            count if count == otherwise.len() => otherwise.into(),
+            count => client.default_ids(count)?,
+        };
         if let Some(grid) = build.grid {
             for (rank, id) in ids.iter_mut().enumerate() {
                 let given = grid

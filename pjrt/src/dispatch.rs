@@ -13,10 +13,10 @@
 //!   handler, and goes on waiting unless that raises.
 
 use crate::boundary::catch_panic;
-use crate::{Device, Event, callbacks, worker};
+use crate::{Device, Event, callbacks, lock, worker};
 use minxla::tooling::{Fence, Loaded, Resident};
 use minxla::{Code, Diagnostic, Result};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
 /// How often a run that waits for a pending input checks whether it is still wanted.
@@ -59,6 +59,8 @@ pub struct Program {
     pub has_effects: bool,
     /// Those of this process.
     pub devices: Vec<Arc<Device>>,
+    /// Whether other processes run it too.
+    pub is_shared: bool,
 }
 
 impl Program {
@@ -79,7 +81,12 @@ impl Program {
         let slots = Vec::from_iter((0..count).map(|_| Arc::default()));
         let launched = Arc::<Event>::default();
         let has_effects = self.has_effects;
+        // All processes must launch those in one order, even if one of them returns early here.
+        static LATEST_SHARED: Mutex<Option<Arc<Event>>> = Mutex::new(None);
+        let after =
+            self.is_shared.then(|| lock(&LATEST_SHARED).replace(launched.clone())).flatten();
         let job = Job {
+            after,
             program: self,
             slots: slots.iter().map(Arc::downgrade).collect(),
             launched: launched.clone(),
@@ -129,6 +136,8 @@ struct Job {
     program: Arc<Program>,
     /// These are weak, so that the job can tell when nobody wants its results.
     slots: Vec<Weak<Slot>>,
+    /// The launch of a job that must come before it.
+    after: Option<Arc<Event>>,
     launched: Arc<Event>,
     done: Vec<Arc<Event>>,
 }
@@ -139,7 +148,7 @@ impl Job {
     }
 
     fn run(self, inputs: Vec<Value>) {
-        while inputs.iter().any(Value::is_pending) {
+        while inputs.iter().any(Value::is_pending) || self.after.iter().any(|it| !it.is_ready()) {
             if self.is_cancelled() {
                 return self.finish(Ok(Vec::new()));
             }

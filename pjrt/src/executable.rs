@@ -97,7 +97,7 @@ impl Executable {
         if format != b"mlir" {
             return Err(lack(&format!("programs in the format `{}`", format.escape_ascii())));
         }
-        let assignment = Assignment::new(client, options, 1)?;
+        let assignment = Assignment::new(client, options, &client.default_ids(1)?)?;
         let code = if assignment.partitions > 1 {
             partitioner::partition(code)?.into()
         } else {
@@ -112,7 +112,10 @@ impl Executable {
     fn deserialize(client: &Client, bytes: &[u8], options: &[u8]) -> Result<Self> {
         let saved = SavedExecutable::from_bytes(bytes, Path::new("<executable>"))?;
         let main = saved.main()?;
-        let assignment = Assignment::new(client, options, main.device_count)?;
+        let assignment = match &saved.devices[..] {
+            [] => Assignment::new(client, options, &client.default_ids(main.device_count)?),
+            ids => Assignment::new(client, options, ids),
+        }?;
         Self::load(client, assignment, saved, main)
     }
 
@@ -137,7 +140,8 @@ impl Executable {
         let loaded =
             Loaded::on(&client.world, ids, graph, saved.build.take(), Some(callbacks::call));
         devices.iter().for_each(|device| device.show_findings());
-        let program = Program { loaded: loaded?, has_effects, devices: devices.clone() };
+        let is_shared = devices.len() < ids.len();
+        let program = Program { loaded: loaded?, has_effects, devices: devices.clone(), is_shared };
         Ok(Self {
             code_bytes: program.loaded.code_bytes(),
             program: Mutex::new(Some(program.into())),
@@ -163,7 +167,8 @@ impl Executable {
             ));
         }
         let build = loaded.build()?;
-        Ok(SavedExecutable { build, ..self.saved.clone() }.to_bytes())
+        let devices = self.assignment.ids.clone();
+        Ok(SavedExecutable { build, devices, ..self.saved.clone() }.to_bytes())
     }
 
     pub fn report(&self) -> Result<&Report> {

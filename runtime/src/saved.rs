@@ -38,6 +38,8 @@ pub struct SavedExecutable {
     pub precision: Precision,
     /// The name of each argument, if the program gives it one.
     pub argument_names: Vec<Option<String>>,
+    /// The id of the device of each rank, if a PJRT client has chosen them.
+    pub devices: Vec<usize>,
     /// It is `None` for the CPU, which needs only the program.
     pub build: Option<Build>,
 }
@@ -60,6 +62,8 @@ struct Header {
     program: Part,
     allows_tf32: bool,
     arguments: Vec<Option<String>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    devices: Vec<usize>,
     build: Option<BuildHeader>,
 }
 
@@ -101,7 +105,17 @@ impl SavedExecutable {
         // The folders above it are nobody else's business.
         let program_name = path.file_name().unwrap_or_default().display().to_string();
         let argument_names = main.argument_names.clone();
-        Ok((Self { program, program_name, precision, argument_names, build: None }, main))
+        Ok((
+            Self {
+                program,
+                program_name,
+                precision,
+                argument_names,
+                devices: Vec::new(),
+                build: None,
+            },
+            main,
+        ))
     }
 
     /// Reads its program.
@@ -127,6 +141,7 @@ impl SavedExecutable {
             program: part(&self.program_name, &self.program),
             allows_tf32: self.precision == Precision::Tf32,
             arguments: self.argument_names.clone(),
+            devices: self.devices.clone(),
             build: self.build.as_ref().map(describe),
         };
 
@@ -160,13 +175,15 @@ impl SavedExecutable {
         }
 
         let header = take_line(&mut bytes).and_then(|line| serde_json::from_str(line).ok());
-        let Header { program, allows_tf32, arguments, build, .. } = header.ok_or_else(damaged)?;
+        let Header { program, allows_tf32, arguments, devices, build, .. } =
+            header.ok_or_else(damaged)?;
         let mut take = |part: &Part| bytes.split_off(..part.bytes).ok_or_else(damaged);
         let mut saved = Self {
             program: take(&program)?.into(),
             program_name: program.name,
             precision: if allows_tf32 { Precision::Tf32 } else { Precision::Full },
             argument_names: arguments,
+            devices,
             build: None,
         };
         // An architecture or choices that this release does not know are of no use, and the rest is.

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 /// What the host reads where nothing was written: NaN as any float.
 const POISON: u32 = u32::MAX;
-const FIRST_ADDRESS: u64 = 0x7000_0000_0000;
+pub(crate) const FIRST_ADDRESS: u64 = 0x7000_0000_0000;
 const ALIGNMENT: u64 = 256;
 const GAP: u64 = 1 << 20;
 /// A larger allocation gets its shadows only once a kernel writes to it, so that weights never do.
@@ -208,8 +208,8 @@ pub(crate) struct View<'a> {
 }
 
 impl<'a> View<'a> {
-    pub fn new(allocations: &'a [Arc<Allocation>], clusters: Range<u64>) -> Self {
-        Self { allocations, last: None, visitor: Visitor::new(clusters) }
+    pub fn new(allocations: &'a [Arc<Allocation>], visitor: Visitor) -> Self {
+        Self { allocations, last: None, visitor }
     }
 
     #[inline(always)]
@@ -249,7 +249,7 @@ impl<'a> View<'a> {
                 format_args!("read unwritten global memory, at offset {offset} of {size} bytes");
             return by.fault(Code::KernelUninitialized, what);
         }
-        if !self.visitor.is_alone() {
+        if !self.visitor.is_alone() && !self.visitor.is_in_place {
             let words = offset / 4..(offset + bytes as usize).div_ceil(4);
             for (word, shadow) in
                 allocation.shadows(false).get(words).unwrap_or_default().iter().enumerate()

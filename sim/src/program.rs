@@ -2,13 +2,14 @@
 
 use crate::decode::{Decoded, Symbols, decode};
 use crate::fault::Fault;
-use crate::global::View;
+use crate::global::{FIRST_ADDRESS, View};
 use crate::grid::Grid;
 use crate::mbarrier::Mbarriers;
 use crate::schedule::Scheduler;
 use crate::shared::Shared;
 use crate::spaces::Spaces;
 use crate::tma::BulkStores;
+use crate::visits::Visitor;
 use crate::{Counts, Memory};
 use minxla_ptx::{Arch, Argument, Geometry, Kernel, Module, Space, Target, Variable};
 use minxla_toolchain::{Code, Diagnostic, Parallelism, Result, Workers};
@@ -135,6 +136,13 @@ fn lay_out<'a>(
     })
 }
 
+/// Whether an input is also an output.
+fn repeats_an_address(args: &[Argument]) -> bool {
+    let is_address =
+        |it: &Argument| matches!(it, Argument::Scalar { bits: FIRST_ADDRESS.., bytes: 8 });
+    args.iter().enumerate().any(|(at, arg)| is_address(arg) && args[..at].contains(arg))
+}
+
 impl Function {
     fn new(module: &Arc<Loaded>, arch: Arch, outer: &[Variable], kernel: Kernel) -> Result<Self> {
         let visible = module
@@ -208,13 +216,14 @@ impl Function {
         let grid = Grid(*geometry);
         let memory = &*self.module.memory;
         let allocations = memory.snapshot();
-        let visitors = memory.number_clusters(grid.clusters());
+        let visitor =
+            Visitor::new(memory.number_clusters(grid.clusters()), repeats_an_address(args));
         let local_bytes = self.local_bytes as usize;
         let new_scheduler = || {
             let blocks = grid.blocks_per_cluster();
             let spaces = Spaces {
                 memory,
-                global: View::new(&allocations, visitors.clone()),
+                global: View::new(&allocations, visitor.clone()),
                 bulk_stores: BulkStores::default(),
                 shared: Shared::new(blocks, shared_bytes.into(), grid.lanes_per_block()),
                 mbarriers: Mbarriers::default(),

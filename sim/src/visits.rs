@@ -47,10 +47,14 @@ pub(crate) enum Conflict {
 }
 
 /// The cluster that a worker is running.
+#[derive(Clone)]
 pub(crate) struct Visitor {
     /// The numbers of the launch's clusters.
     launch: Range<u64>,
     cluster: u64,
+    /// Whether the launch updates an array in place. Its reads are then not followed, since the lanes past
+    /// the edge of a tile may load the elements of another, and discard them.
+    pub is_in_place: bool,
     /// Whether it may have seen a signal from another.
     pub has_acquired: bool,
     /// Whether the access that it is making is strong.
@@ -58,8 +62,8 @@ pub(crate) struct Visitor {
 }
 
 impl Visitor {
-    pub fn new(launch: Range<u64>) -> Self {
-        Self { cluster: launch.start, launch, has_acquired: false, is_strong: false }
+    pub fn new(launch: Range<u64>, is_in_place: bool) -> Self {
+        Self { cluster: launch.start, launch, is_in_place, has_acquired: false, is_strong: false }
     }
 
     pub fn start(&mut self, cluster: u64) {

@@ -46,7 +46,7 @@ fn nccl() {
         // These include a header of another package, and declare nothing that is needed.
         .clang_args(["-D__CUDA_FP16_H__", "-D__CUDA_BF16_H__", "-D__CUDA_FP8_H__"])
         .allowlist_function("ncclGet(UniqueId|ErrorString|LastError)")
-        .allowlist_function("ncclComm(InitRankConfig|Abort|GetAsyncError)")
+        .allowlist_function("ncclComm(InitRankConfig|Finalize|Abort|GetAsyncError)")
         .allowlist_function("nccl(AllReduce|AllGather|ReduceScatter|Send|Recv|GroupStart|GroupEnd)")
         .allowlist_var("NCCL_API_MAGIC")
         .dynamic_library_name("Api")

@@ -124,5 +124,5 @@ fn schedule(side: usize) -> String {
 #[test]
 fn small_collectives_share_a_call_and_large_ones_overlap_with_kernels() {
     assert_eq!(schedule(32), "kkkk()");
-    assert_eq!(schedule(1024), "k(k(k()k()))");
+    assert_eq!(schedule(1024), "k(k(k)(k)())");
 }

@@ -22,7 +22,7 @@ fn small_sums_share_a_call_on_a_stream_of_its_own() {
     assert_eq!(run.logged("ncclCommInitRankConfig").len(), 3);
     assert_eq!(run.logged("ncclGroupEnd").len(), 3 * (1 + 3));
     assert_eq!(run.logged("ncclAllReduce").len(), 3 * (1 + 3 * 2));
-    assert_eq!(run.logged("ncclCommAbort").len(), 3);
+    assert_eq!(["ncclCommFinalize", "ncclCommAbort"].map(|it| run.logged(it).len()), [3, 3]);
     let streams = |call| {
         let lines = run.logged(call).into_iter();
         BTreeSet::from_iter(

@@ -123,9 +123,9 @@ impl Block {
     }
 
     fn start(&mut self, bucket: Bucket) {
+        self.finish_oldest((self.started.len() + 1).saturating_sub(MAX_UNFINISHED));
         self.steps.push(bucket.step(HostWork::Start));
         self.started.push_back(bucket);
-        self.finish_oldest(self.started.len().saturating_sub(MAX_UNFINISHED));
     }
 
     fn finish_oldest(&mut self, count: usize) {

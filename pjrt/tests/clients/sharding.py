@@ -10,7 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.sharding import AxisType, NamedSharding
+from jax.experimental.serialize_executable import deserialize_and_load, serialize
+from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 from numpy.testing import assert_allclose, assert_array_equal, assert_raises_regex
 
@@ -151,6 +152,7 @@ def pitfalls():
     for function in [
         lambda a, b: rows(a[:, :6].T @ b) * 2,
         lambda a, b: rows(a[:, :6].sum(0)) * 2,
+        lambda a, b: a.T @ b + b.T @ a + a.sum(0),
         lambda a, b: jax.grad(convolved, 1)(a, b, 1),
         lambda a, b: jax.grad(convolved, 1)(a, b, 2),
         lambda a, b: a + jax.random.uniform(jax.random.key(0, impl="rbg"), a.shape),
@@ -191,11 +193,22 @@ def checkpoints():
     assert_array_equal(restored["w"], host)
 
 
+def executables():
+    for numbers in [3], [3, 1, 0, 2]:
+        devices = [jax.devices()[number] for number in numbers]
+        x = jax.device_put(np.arange(8.0), NamedSharding(Mesh(devices, "x"), P("x")))
+        saved = serialize(jax.jit(lambda x: x - x.sum()).lower(x).compile())
+        loaded = deserialize_and_load(*saved, execution_devices=devices)
+        assert_array_equal(loaded(x), np.arange(8) - 28)
+
+
 def process():
     """One of two processes, with two devices each. `FATE` is what becomes of the second."""
     address, number, fate = os.environ["JOB"], int(os.environ["PROCESS"]), os.environ["FATE"]
-    jax.distributed.initialize(address, 2, number, [0, 1], "deactivate", coordinator_bind_address=address)
-    alone = jax.sharding.Mesh(jax.local_devices()[:1], "x")
+    jax.distributed.initialize(
+        address, 2, number, [0, 1], "deactivate", coordinator_bind_address=address
+    )
+    alone = Mesh(jax.local_devices()[:1], "x")
     expected, _ = train(alone, lambda _: P(), P())
 
     def between(steps):

@@ -47,8 +47,7 @@ impl Peer for NcclPeer<'_> {
         queue: &mut dyn Queue,
     ) -> Result<()> {
         queue.flush()?;
-        // Each rank has its memory by now. So running out of that strands nobody within NCCL, and no
-        // allocation waits for a kernel that is waiting for the rank that allocates.
+        // Each rank has the memory of its arrays by now, so running out of that strands nobody within NCCL.
         if !self.has_called.load(Ordering::Relaxed) {
             self.post.meet(self.rank)?;
             self.has_called.store(true, Ordering::Relaxed);

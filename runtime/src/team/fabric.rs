@@ -6,6 +6,7 @@
 //! ends every wait on them.
 
 use super::cluster::never_arrived;
+use super::roll_call::{self, Counts};
 use super::world::{Roster, key_of};
 use crate::backend::cuda::{Flight, Link};
 use crate::executor::IsCancelled;
@@ -19,10 +20,8 @@ use std::time::{Duration, Instant};
 
 /// How often the watchdog looks at collectives.
 const TICK: Duration = Duration::from_millis(20);
-/// After this many of those, it looks for a roll call.
-const TICKS_PER_LISTEN: u32 = 25;
-/// How long a process has to answer one.
-const ANSWER_TIME: Duration = Duration::from_secs(3);
+/// How long NCCL has to deliver what it still holds, when all is well.
+const CLOSING_TIME: Duration = Duration::from_secs(5);
 /// The bytes of a self-check. NCCL has other protocols for a few.
 const CHECK_BYTES: usize = 1 << 20;
 /// How long it may take. Its members have only just met, so none is busy.
@@ -61,9 +60,6 @@ struct Watched {
     since: Option<Instant>,
 }
 
-/// How many collectives each GPU of a process has started: its id, the group, and the count.
-type Counts = Vec<(usize, Vec<usize>, u64)>;
-
 impl Fabric {
     /// Loads NCCL, unless some device is no GPU or has it turned off.
     pub fn open(roster: &Arc<Roster>) -> Result<Option<Arc<Self>>> {
@@ -82,6 +78,12 @@ impl Fabric {
         let weak = Arc::downgrade(&fabric);
         let watchdog = std::thread::Builder::new().name("minxla-watchdog".into());
         watchdog.spawn(move || watch(&weak)).map_err(super::no_thread)?;
+        if let Some(cluster) = roster.cluster.clone() {
+            let weak = Arc::downgrade(&fabric);
+            let listen = move || roll_call::listen(&cluster, || Some(weak.upgrade()?.counts()));
+            let listener = std::thread::Builder::new().name("minxla-listener".into());
+            listener.spawn(listen).map_err(super::no_thread)?;
+        }
         Ok(Some(fabric))
     }
 
@@ -195,17 +197,19 @@ impl Fabric {
             .failure
             .get_or_init(|| why.with_consequence("this process can no longer use its GPUs"));
         self.ports.values().for_each(|port| port.link.abandon(why.clone()));
-        self.abort();
+        self.close(drop);
         why.clone()
     }
 
-    /// One abort may wait for a kernel that is queued behind another's, so they are made all at once.
-    fn abort(&self) {
+    /// Gives each communicator to `end`. One may wait for a kernel that is queued behind another's, so they
+    /// are ended all at once.
+    fn close(&self, end: fn(Communicator)) {
         std::thread::scope(|scope| {
             for channel in self.ports.values().flat_map(Port::channels) {
                 let communicator = lock(&channel.communicator).take();
                 // With no thread to be had, it is dropped on this one.
-                let _ = std::thread::Builder::new().spawn_scoped(scope, move || drop(communicator));
+                let _ =
+                    std::thread::Builder::new().spawn_scoped(scope, move || communicator.map(end));
             }
         });
         self.ports.values().for_each(|port| port.link.drain());
@@ -216,7 +220,9 @@ impl Fabric {
     fn inspect(&self) -> bool {
         let mut is_busy = false;
         for port in self.ports.values().filter(|_| self.health().is_ok()) {
-            let Some((channel, number, waited)) = port.oldest() else { continue };
+            // The others would wait for a GPU that has faulted.
+            let oldest = port.oldest().map_err(|fault| self.abandon(fault));
+            let Ok(Some((channel, number, waited))) = oldest else { continue };
             // While it is locked, a rank is polling it.
             let mut unused = channel.communicator.try_lock().ok();
             let health =
@@ -240,13 +246,6 @@ impl Fabric {
             .collect()
     }
 
-    fn answer_roll_call(&self) {
-        if let Some(cluster) = &self.roster.cluster {
-            // Only its first answer counts, and with no store there is nobody to tell.
-            let _ = cluster.put(&format!("answer/{}", cluster.process), &self.counts());
-        }
-    }
-
     /// The rank that is to blame for the `symptom` of the collective with this `number` in `group`, if any is.
     fn blame(&self, symptom: Diagnostic, group: &[usize], number: u64) -> Diagnostic {
         if let Err(earlier) = self.health() {
@@ -254,22 +253,18 @@ impl Fabric {
         }
         let mut counts = self.counts();
         if let Some(cluster) = &self.roster.cluster {
-            self.answer_roll_call();
-            let _ = cluster.put("roll-call", &());
-            let deadline = Instant::now() + ANSWER_TIME;
-            for process in (0..cluster.process_count).filter(|&it| it != cluster.process) {
-                let Some(theirs) =
-                    cluster.wait::<Counts>(&format!("answer/{process}"), deadline, &|| false)
-                else {
-                    let message = format!(
-                        "{} has left a collective, and does not answer",
-                        self.roster.name(process)
-                    );
-                    return Diagnostic::new(Code::RankLost, message)
+            match roll_call::hold(cluster, counts.clone()) {
+                Ok(theirs) => counts.extend(theirs),
+                Err(process) => {
+                    let who = self.roster.name(process);
+                    return Diagnostic::new(Code::RankLost, format!("{who} has left a collective, and does not answer"))
                         .with_fix("read that process's log, and `dmesg` on its machine for the OOM killer; then restart the job");
-                };
-                counts.extend(theirs);
+                }
             }
+        }
+        // Before the deadline, it is no fault to be behind.
+        if symptom != self.stall() {
+            return symptom;
         }
         match counts.iter().find(|(_, theirs, count)| theirs == group && *count < number) {
             Some((id, ..)) => {
@@ -286,22 +281,13 @@ impl Drop for Fabric {
         while self.inspect() {
             std::thread::sleep(TICK);
         }
-        self.abort();
+        self.close(|communicator| communicator.finish(CLOSING_TIME));
     }
 }
 
 fn watch(fabric: &Weak<Fabric>) {
-    let mut has_answered = false;
-    for tick in (0..TICKS_PER_LISTEN).cycle() {
+    while fabric.upgrade().map(|fabric| fabric.inspect()).is_some() {
         std::thread::sleep(TICK);
-        let Some(fabric) = fabric.upgrade() else { return };
-        fabric.inspect();
-        let is_called =
-            || fabric.roster.cluster.as_ref().is_some_and(|it| it.store.get("roll-call").is_some());
-        if tick == 0 && !has_answered && is_called() {
-            fabric.answer_roll_call();
-            has_answered = true;
-        }
     }
 }
 
@@ -318,21 +304,20 @@ impl Port {
     }
 
     /// The channel and the number of its oldest collective that is not done, and how long that has waited.
-    fn oldest(&self) -> Option<(Arc<Channel>, u64, Duration)> {
+    fn oldest(&self) -> Result<Option<(Arc<Channel>, u64, Duration)>> {
         let mut watched = lock(&self.watched);
-        // A GPU that has faulted runs nothing more, and whoever uses it will be told.
-        while watched.front()?.flight.is_done().unwrap_or(true) {
-            watched.pop_front();
+        while let Some(oldest) = watched.front_mut() {
+            if oldest.flight.is_done()? {
+                watched.pop_front();
+                continue;
+            }
+            if oldest.since.is_none() && oldest.flight.is_ready()? {
+                oldest.since = Some(Instant::now());
+            }
+            let waited = oldest.since.map_or(Duration::ZERO, |it| it.elapsed());
+            return Ok(Some((oldest.channel.clone(), oldest.number, waited)));
         }
-        let oldest = watched.front_mut()?;
-        if oldest.since.is_none() && oldest.flight.is_ready().unwrap_or(true) {
-            oldest.since = Some(Instant::now());
-        }
-        Some((
-            oldest.channel.clone(),
-            oldest.number,
-            oldest.since.map_or(Duration::ZERO, |it| it.elapsed()),
-        ))
+        Ok(None)
     }
 
     /// Joins a communicator, and has it count its members. Broken access between cards shows only then.

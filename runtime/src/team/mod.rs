@@ -6,12 +6,14 @@
 //! | [`cluster`] | What processes tell each other, through their client's key-value store |
 //! | [`post`], [`copies`] | The threads of one run, and collectives as copies between them |
 //! | [`fabric`], [`calls`] | NCCL's communicators and their deadlines, and collectives as its calls |
+//! | [`roll_call`] | Which process a collective is waiting for |
 
 mod calls;
 mod cluster;
 mod copies;
 mod fabric;
 mod post;
+mod roll_call;
 mod world;
 
 pub use cluster::{Cluster, Store};
@@ -170,19 +172,16 @@ impl Team {
         // Whether a rank that stops now may leave others waiting within NCCL.
         let strands_others =
             || has_called.load(Ordering::Relaxed) || !self.world.is_local(&self.ids);
-        let outcome = self.in_threads(ranks, |post, local, inputs| {
+        self.in_threads(ranks, |post, local, inputs| {
             let peer = NcclPeer::new(local.rank, &self.ids, &fabric, post, &has_called);
-            let spread = |error| if strands_others() { fabric.abandon(error) } else { error };
-            run(local, inputs, &peer).map_err(spread)
-        });
-        if has_skipped.load(Ordering::Relaxed) && strands_others() {
-            let interruption = Diagnostic::new(
-                Code::RankLost,
-                "a program was interrupted between its collectives",
-            );
-            return Err(fabric.abandon(interruption.with_fix("start the process again")));
-        }
-        outcome
+            match run(local, inputs, &peer) {
+                Err(error) if strands_others() => Err(fabric.abandon(error)),
+                Ok(_) if has_skipped.load(Ordering::Relaxed) && strands_others() => {
+                    Err(fabric.abandon(interruption()))
+                }
+                outcome => outcome,
+            }
+        })
     }
 
     /// What `run` gives for each rank, on a thread of its own, or else the first failure.
@@ -210,6 +209,11 @@ impl Team {
         });
         post.into_failure().map_or(Ok(results.into_iter().flatten().collect()), Err)
     }
+}
+
+fn interruption() -> Diagnostic {
+    Diagnostic::new(Code::RankLost, "a program was interrupted between its collectives")
+        .with_fix("start the process again")
 }
 
 fn no_thread(why: std::io::Error) -> Diagnostic {

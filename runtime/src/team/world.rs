@@ -8,7 +8,7 @@ use crate::{Code, Device, Diagnostic, Result, Severity, lock};
 use minxla_toolchain::Choice;
 use minxla_toolchain::cache::digest;
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 /// One device of a job. Its position among them is its id.
@@ -110,6 +110,20 @@ impl World {
             roster.members.extend(theirs.ok_or_else(late)?.into_iter().map(member));
         }
         Ok(Arc::new(Self { roster: roster.into(), state: Mutex::default() }))
+    }
+
+    /// A world of just these `devices`. Communicators take time and memory, so one that is in use is shared.
+    pub(crate) fn shared(devices: &[Device]) -> Result<Arc<Self>> {
+        static WORLDS: Mutex<Vec<Weak<World>>> = Mutex::new(Vec::new());
+        let mut worlds = lock(&WORLDS);
+        worlds.retain(|world| world.strong_count() > 0);
+        let has_them = |world: &Arc<Self>| {
+            world.members().iter().flat_map(|member| &member.device).eq(devices)
+        };
+        if let Some(world) = worlds.iter().filter_map(Weak::upgrade).find(has_them) {
+            return Ok(world);
+        }
+        Self::new(devices, None).inspect(|world| worlds.push(Arc::downgrade(world)))
     }
 
     /// Its devices, by their ids.

@@ -104,7 +104,7 @@ pub fn pmap<A: Tree, R: Tree, F: Fn(&Axis, &A) -> R>(
 ) -> impl Fn(&[A]) -> Result<Vec<R>> + use<A, R, F> {
     let caller = Location::caller();
     let devices = devices.to_vec();
-    let world = World::new(&devices, None);
+    let world = World::shared(&devices);
     let known = ProgramCache::<Outline, Arc<Mapped<R>>>::default();
     let call = move |args: &[A]| {
         let outline = common_outline(args, devices.len())?;

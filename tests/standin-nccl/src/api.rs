@@ -125,6 +125,11 @@ extern "C" fn ncclCommGetAsyncError(handle: usize, status: &mut u32) -> u32 {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn ncclCommFinalize(handle: usize) -> u32 {
+    call("ncclCommFinalize", "", || communicator(handle)?.finalize())
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn ncclCommAbort(handle: usize) -> u32 {
     call("ncclCommAbort", "", || {
         communicator(handle)?.abort();

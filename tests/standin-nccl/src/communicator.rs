@@ -36,7 +36,7 @@ struct State {
 
 struct Unfinished {
     was_polled: bool,
-    /// It is `None` for joining.
+    /// It is `None` for joining and finalising.
     group: Option<Group>,
 }
 
@@ -124,6 +124,14 @@ impl Communicator {
         group.map_or(Ok(()), |group| self.queue(group))
     }
 
+    pub fn finalize(&self) -> Result {
+        let flushing = Unfinished { was_polled: false, group: None };
+        match lock(&self.state).unfinished.replace(flushing) {
+            None => Err(Error::new(IN_PROGRESS, "")),
+            Some(_) => Err(Error::violation(INVALID_USAGE, "its last call is still in progress")),
+        }
+    }
+
     pub fn abort(&self) {
         lock(&self.state).is_aborted = true;
         // It fails only if the hub has gone already.
@@ -172,6 +180,9 @@ impl Communicator {
     /// Whether all that `operations` wait for has come. After a failure that stays false until the abort.
     fn has_all(&self, operations: &[Operation]) -> bool {
         let mut state = lock(&self.state);
+        if state.is_aborted {
+            return true;
+        }
         let mut taken = vec![0; self.size];
         for operation in operations.iter().filter(|_| state.failure.is_none()).collect::<Vec<_>>() {
             for source in operation.sources(self.size) {
@@ -188,13 +199,13 @@ impl Communicator {
                     None if state.gone.contains(&source) && !has_flaw("silent") => {
                         Some(Error::new(REMOTE_ERROR, "Connection closed by remote peer"))
                     }
-                    None => return state.is_aborted,
+                    None => return false,
                 };
                 state.failure = state.failure.take().or(failure);
                 taken[source] += 1;
             }
         }
-        state.is_aborted || state.failure.is_none()
+        state.failure.is_none()
     }
 
     fn receive(&self, operations: &[Operation], buffers: &mut [&mut [u8]]) {

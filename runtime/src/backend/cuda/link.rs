@@ -5,7 +5,8 @@
 //! NCCL's stream            └ wait ─ collective ─ done ┘
 //! ```
 //!
-//! All of a GPU's communicators share that stream, since two that ran at once could deadlock.
+//! Two communicators that ran at once on a GPU could deadlock. So those of a link share its stream, and a
+//! program finishes all its collectives before the next one starts any.
 
 use super::Cuda;
 use super::gpu::Gpu;

@@ -1,0 +1,22 @@
+"""Prints the program that each device runs, given the text of a function that JAX has lowered."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from . import answer
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("file", type=Path)
+    try:
+        succeeded, text = answer(parser.parse_args().file.read_text("utf-8-sig"))
+    except (OSError, UnicodeError) as error:
+        succeeded, text = False, str(error)
+    if not succeeded:
+        sys.exit(text)
+    print(text)
+
+
+main()
