@@ -215,7 +215,11 @@ def _lower_callbacks() -> None:
             return emit(ctx, function, token, *operands, **options)
         # The plugin keeps all effects in order, so a token has nothing to add.
         has_side_effect = options["has_side_effect"] or token is not None
-        results = _emit_callback(ctx, function, *operands, has_side_effect, options.get("sharding"))
+        values, parameters, types = operands
+        sharding = options.get("sharding")
+        results = _emit_callback(
+            ctx, function, values, parameters, types, has_side_effect, sharding
+        )
         return results, token, None
 
     module.emit_python_callback = emit_with_minxla
@@ -305,7 +309,7 @@ def _export_dlpack() -> None:
 
 
 def _import_dlpack() -> None:
-    module = import_module("jax.dlpack")
+    module: Any = import_module("jax.dlpack")
     from_dlpack = module.from_dlpack
     to_buffer = _private("lib")._jax.dlpack_managed_tensor_to_buffer
 

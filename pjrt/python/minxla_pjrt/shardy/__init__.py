@@ -90,6 +90,10 @@ def serve() -> None:
     # Whatever else is printed must not get among the answers.
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
-        pickle.dump(answer(pickle.load(sys.stdin.buffer)), answers)
+    while True:
+        try:
+            program = pickle.load(sys.stdin.buffer)
+        except EOFError:
+            return
+        pickle.dump(answer(program), answers)
         answers.flush()
