@@ -20,7 +20,7 @@ const STRUCTURE: [&str; 10] = [
 ];
 
 /// What users call a family of operations or types, and words in the names of its members.
-const FAMILIES: [(&str, &[&str]); 7] = [
+const FAMILIES: [(&str, &[&str]); 9] = [
     ("quantised types", &["quant"]),
     ("shapes that depend on data", &["?", "<*", "<=", "dynamic_", "set_dimension_size"]),
     ("transfers between devices and hosts", &[".send ", ".recv ", ".infeed ", ".outfeed "]),
@@ -30,6 +30,8 @@ const FAMILIES: [(&str, &[&str]); 7] = [
     ),
     ("callbacks that were lowered for another platform", &["_python_"]),
     ("calls to these routines of cuDNN and cuBLAS", &["@__cudnn$", "@__cublas$"]),
+    ("ragged collectives", &["ragged_all_to_all"]),
+    ("JAX's hooks into XLA's partitioner", &["@InspectSharding", "@CustomSPMDPartitioning"]),
     ("foreign custom calls, such as those of jax.ffi", &["@"]),
 ];
 

@@ -11,6 +11,7 @@ from importlib import import_module
 from typing import Any
 
 import jax
+import numpy as np
 
 from . import callbacks, dlpack, library, partitioner
 
@@ -185,6 +186,18 @@ def _emit_callback(
     # A random key crosses as its data.
     physical = _private("core").physical_aval
     parameters, results = ([physical(aval) for aval in it] for it in (parameters, results))
+    # Outside `shard_map` it runs on one device. Shardy heeds that only if it has a result.
+    runs_once = getattr(ctx.module_context.axis_context, "num_devices", 1) > 1
+    if runs_once and not results:
+
+        def with_result(*arguments: Any) -> Any:
+            function(*arguments)
+            return [np.int32(0)]
+
+        result = jax.core.ShapedArray((), np.int32)
+        _emit_callback(ctx, with_result, operands, parameters, [result], has_side_effect, sharding)
+        return []
+
     callback = callbacks.Callback(function, parameters, results)
     ctx.module_context.add_host_callback(callback)
     types = [
@@ -197,9 +210,12 @@ def _emit_callback(
         backend_config=str(callback.number),
         has_side_effect=has_side_effect,
     )
-    # Outside `shard_map` it runs once, on the device that this names.
-    if sharding is not None and getattr(ctx.module_context.axis_context, "num_devices", 1) > 1:
+    if runs_once and sharding is not None:
         mlir.set_sharding(ctx.module_context, call, sharding)
+    elif runs_once:
+        on_first = ", ".join(["<mesh<[], device_ids=[0]>, []>"] * len(results))
+        attribute = mlir.ir.Attribute.parse(f"#sdy.sharding_per_value<[{on_first}]>")
+        call.attributes["sdy.sharding"] = attribute
     return list(call.results)
 
 

@@ -202,8 +202,8 @@ fn on_several(device: &str, count: usize) -> Machine {
 #[ignore = "needs JAX and NVIDIA's software: run scripts/test"]
 fn sharded_programs_match_one_device() {
     let checks = ["collectives", "transformer", "memory", "executables"];
-    let on_cpu = [&checks[..], &["pitfalls", "checkpoints", "refusals"]].concat();
-    run(&on_several("cpu", 4), "sharding", &on_cpu).ended(0, &[]).printed(&["in all 8"]);
+    let on_cpu = [&checks[..], &["pitfalls", "callbacks", "checkpoints", "refusals"]].concat();
+    run(&on_several("cpu", 4), "sharding", &on_cpu).ended(0, &[]);
     let on_gpus = run(&on_several("cuda", 4), "sharding", &checks).ended(0, &[]);
     assert!(!on_gpus.stderr.contains("warning["), "{}", on_gpus.stderr);
     for call in ["ncclAllReduce", "ncclAllGather", "ncclReduceScatter", "ncclSend"] {

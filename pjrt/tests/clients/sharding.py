@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.experimental import io_callback
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
@@ -153,6 +154,8 @@ def pitfalls():
         lambda a, b: rows(a[:, :6].T @ b) * 2,
         lambda a, b: rows(a[:, :6].sum(0)) * 2,
         lambda a, b: a.T @ b + b.T @ a + a.sum(0),
+        lambda a, b: a.at[np.array([3, 4, 6, 7])].set(a[:1]) + jnp.roll(b, 0, 0),
+        lambda a, b: jax.grad(lambda a: jnp.cumprod(a, 0).sum())(a),
         lambda a, b: jax.grad(convolved, 1)(a, b, 1),
         lambda a, b: jax.grad(convolved, 1)(a, b, 2),
         lambda a, b: a + jax.random.uniform(jax.random.key(0, impl="rbg"), a.shape),
@@ -175,9 +178,20 @@ def refusals():
     assert_raises_regex(jax.errors.JaxRuntimeError, lost, lambda: np.array(mapped(np.ones(4))))
     assert jax.pmap(lambda x: lax.psum(x, "i"), "i")(np.ones(4))[0] == 4
 
+
+def callbacks():
+    heard = []
+
+    def tell(x):
+        jax.debug.callback(lambda x: heard.append(x.shape), x)
+        io_callback(lambda x: heard.append(x.shape), None, x, ordered=True)
+
     x = jax.device_put(np.ones((4, 2)), NamedSharding(mesh_of(4), P("x")))
-    jax.jit(lambda x: jax.debug.print("in all {}", x.sum()))(x)
+    jax.jit(tell)(x)
+    each = partial(jax.debug.callback, lambda x: heard.append(x.shape))
+    jax.jit(jax.shard_map(each, mesh=mesh_of(4), in_specs=P("x"), out_specs=None))(x)
     jax.effects_barrier()
+    assert heard == [(4, 2)] * 2 + [(1, 2)] * 4
 
 
 def checkpoints():

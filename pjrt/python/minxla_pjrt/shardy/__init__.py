@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 import sys
 from importlib import import_module
 from typing import Any
@@ -55,7 +56,7 @@ def partition(module: Any) -> str:
 
     for operation in operations(module):
         if operation.name.startswith("sdy.") and operation.name not in HARMLESS:
-            raise Refusal(f"{operation.location}: Shardy has left a {operation.name}")
+            raise Refusal(f"{source(operation.location)}Shardy has left a {operation.name}")
     annotate(module)
     return str(module.get_asm(enable_debug_info=True))
 
@@ -81,8 +82,17 @@ def answer(program: bytes | str) -> tuple[bool, str]:
             else:
                 module = stablehlo.deserialize_portable_artifact(context, program)
             return True, partition(module.operation)
-    except (Refusal, ir.MLIRError) as error:
-        return False, str(error).removeprefix("Failure while executing pass pipeline:\nerror: ")
+    except Refusal as error:
+        return False, str(error)
+    except ir.MLIRError as error:
+        lines = [f"{source(it.location)}{it.message}" for it in error.error_diagnostics]
+        return False, lines[0] if lines else str(error)
+
+
+def source(location: Any) -> str:
+    """The innermost file and line of a location, as the start of a message."""
+    found = re.search(r'"([^"]*)":(\d+):\d', str(location))
+    return f"{found[1]}:{found[2]}: " if found else ""
 
 
 def serve() -> None:

@@ -8,7 +8,7 @@ from . import answer
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(f"python -m {__package__}", description=__doc__)
     parser.add_argument("file", type=Path)
     try:
         succeeded, text = answer(parser.parse_args().file.read_text("utf-8-sig"))

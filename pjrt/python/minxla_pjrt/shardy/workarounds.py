@@ -41,10 +41,20 @@ def protect(operation: Any) -> None:
             case [_, True]:
                 cut = [cut[0][1:], cut[1][1:], []]
         pin(operation, cut)
+    elif operation.name in ("stablehlo.slice", "stablehlo.pad", "stablehlo.concatenate"):
+        # It loses track of which device has an only element, and fails on none or on gaps.
+        shapes = [value.type.shape for value in (*operation.operands, *operation.results)]
+        gaps = attributes.get("interior_padding") or [0] * len(shapes[0])
+        lengths = zip(*filter(None, shapes), strict=True)
+        are_safe = [
+            not gap and (min(it) > 1 or len(set(it)) == 1) for gap, it in zip(gaps, lengths)
+        ]
+        if not all(are_safe):
+            pin(operation, [[axis for axis, is_safe in enumerate(are_safe) if is_safe]] * count)
     elif operation.name == "stablehlo.custom_call":
         if attributes["call_target_name"].value in ("Sharding", "SPMDFullToShardShape"):
             raise Refusal("it is annotated for GSPMD, so leave jax_use_shardy_partitioner on")
-        # One with a sharding has its device, and a print with none is meant for each shard.
+        # One with a sharding has its device, and one with no result is within `shard_map`.
         if operation.results and "sdy.sharding" not in attributes:
             # JAX's rule for linear algebra lets the matrices of a batch be spread.
             marks = attributes.get("mhlo.frontend_attributes")
@@ -58,7 +68,6 @@ def has_axes(value: Any) -> bool:
 
 def pin(operation: Any, cut: list[list[int]]) -> None:
     """Lets each operand and then each result be sharded only along its axes in `cut`."""
-
     mesh = mesh_of(operation)
     if mesh is None:
         return
@@ -85,9 +94,8 @@ def mesh_of(operation: Any) -> str | None:
         operation = operation.parent
         if operation.name == "sdy.manual_computation":
             for name in "in_shardings", "out_shardings":
-                for sharding in sdy.TensorShardingPerValueAttr(
-                    operation.attributes[name]
-                ).shardings:
+                per_value = sdy.TensorShardingPerValueAttr(operation.attributes[name])
+                for sharding in per_value.shardings:
                     return name_of_mesh(sharding)
     for inner in operation.regions[0].blocks[0]:
         if inner.operation.name == "sdy.mesh" and sdy.MeshAttr(inner.attributes["mesh"]).axes:
@@ -142,15 +150,12 @@ def remove_decoys(module: Any) -> None:
 def spell_out_replication(scatter: Any) -> None:
     """Shardy crashes on a `reduce_scatter` whose operand has no sharding."""
     operand = scatter.operands[0]
-    if isinstance(operand, ir.OpResult):
-        producer = operand.owner
-        if not any(
-            name in producer.attributes
-            for name in ("sdy.sharding", "out_sharding", "out_shardings")
-        ):
-            mesh = name_of_mesh(scatter.attributes["out_sharding"])
-            ranks = (getattr(result.type, "rank", 0) for result in producer.results)
-            each = ", ".join(f"<{mesh}, [{', '.join(['{}'] * rank)}]>" for rank in ranks)
-            producer.attributes["sdy.sharding"] = ir.Attribute.parse(
-                f"#sdy.sharding_per_value<[{each}]>"
-            )
+    if not isinstance(operand, ir.OpResult):
+        return
+    attributes = operand.owner.attributes
+    if any(name in attributes for name in ("sdy.sharding", "out_sharding", "out_shardings")):
+        return
+    mesh = name_of_mesh(scatter.attributes["out_sharding"])
+    ranks = (getattr(result.type, "rank", 0) for result in operand.owner.results)
+    each = ", ".join(f"<{mesh}, [{', '.join(['{}'] * rank)}]>" for rank in ranks)
+    attributes["sdy.sharding"] = ir.Attribute.parse(f"#sdy.sharding_per_value<[{each}]>")
