@@ -25,7 +25,7 @@ pub struct Collective {
     pub groups: Vec<Vec<usize>>,
 }
 
-/// See the [module](self).
+/// What a [`Collective`] does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[expect(missing_docs)]
 pub enum CollectiveKind {
