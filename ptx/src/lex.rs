@@ -76,6 +76,7 @@ impl<'a> Tokens<'a> {
         self.rest.len()
     }
 
+    #[inline(never)]
     pub fn next(&mut self) -> &'a str {
         let token = self.peek();
         self.taken_line = self.line;
@@ -231,6 +232,7 @@ impl<'a> Tokens<'a> {
         Diagnostic::new(code, format!("PTX line {line}: {message}")).with_evidence(source)
     }
 
+    #[inline(never)]
     fn advance(&mut self, bytes: usize) {
         let (passed, rest) = self.rest.split_at(bytes);
         self.line += passed.bytes().filter(|&byte| byte == b'\n').count() as u32;

@@ -19,6 +19,7 @@ use crate::{Precision, Result};
 use minxla_compiler::GpuInfo;
 use minxla_compiler::stablehlo::{self, ArgumentShapes, Main};
 use minxla_ptx::{Arch, Feature, Target};
+use minxla_toolchain::CompactSort;
 use minxla_toolchain::cache::digest;
 use serde::{Deserialize, Serialize};
 use std::path::Path;
@@ -126,7 +127,7 @@ impl SavedExecutable {
     /// The contents of its file. The same build always gives the same bytes.
     pub fn to_bytes(&self) -> Vec<u8> {
         let mut cubins = Vec::from_iter(self.build.iter().flat_map(|build| build.cubins.iter()));
-        cubins.sort();
+        cubins.order_by(Ord::cmp);
         let part = |name: &str, bytes: &[u8]| Part { name: name.into(), bytes: bytes.len() };
         let describe = |Build { gpu, choices, .. }: &Build| BuildHeader {
             target: gpu.target.to_string(),

@@ -97,8 +97,24 @@ impl Registers {
         }
     }
 
-    #[inline(always)]
+    /// The operand of every lane.
     pub fn read(&self, slot: Slot) -> [u64; 32] {
+        with_vectors(
+            #[inline(always)]
+            || self.read_inlined(slot),
+        )
+    }
+
+    /// Sets the operand in the lanes of `mask`.
+    pub fn write(&mut self, slot: Slot, mask: u32, values: &[u64; 32]) {
+        with_vectors(
+            #[inline(always)]
+            || self.write_inlined(slot, mask, values),
+        );
+    }
+
+    #[inline(always)]
+    fn read_inlined(&self, slot: Slot) -> [u64; 32] {
         let low = &self.0[slot.row].0;
         let high = if slot.wide { &self.0[slot.row + 1].0 } else { &[0; 32] };
         let mut values = [0; 32];
@@ -111,7 +127,7 @@ impl Registers {
     }
 
     #[inline(always)]
-    pub fn write(&mut self, slot: Slot, mask: u32, values: &[u64; 32]) {
+    fn write_inlined(&mut self, slot: Slot, mask: u32, values: &[u64; 32]) {
         self.write_row(slot.row, mask, |lane| slot.extension.apply(values[lane]) as u32);
         if slot.wide {
             self.write_row(slot.row + 1, mask, |lane| {
@@ -154,18 +170,18 @@ pub(crate) fn vectorised(body: impl Fn(&mut Registers, u32) + Send + Sync + 'sta
 }
 
 /// Runs `body` as [`vectorised`] would, detecting the features anew.
-#[inline(always)]
-pub(crate) fn with_vectors(body: impl FnOnce()) {
+#[inline(never)]
+pub(crate) fn with_vectors<T>(body: impl FnOnce() -> T) -> T {
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
         #[target_feature(enable = "avx2,fma")]
-        fn run(body: impl FnOnce()) {
-            body();
+        fn run<T>(body: impl FnOnce() -> T) -> T {
+            body()
         }
         // SAFETY: `run` requires only the two features that were just detected.
         return unsafe { run(body) };
     }
-    body();
+    body()
 }
 
 /// Applies `f` to each lane's operands, extended to 64 bits. It runs on idle lanes too, so it must
@@ -197,11 +213,11 @@ fn on_operands<const N: usize>(to: Slot, from: [Slot; N], on_lanes: OnLanes<N>) 
         move |registers, mask| {
             let mut args = [[0; 32]; N];
             for (arg, &slot) in args.iter_mut().zip(&from) {
-                *arg = registers.read(slot);
+                *arg = registers.read_inlined(slot);
             }
             let mut results = [0; 32];
             on_lanes(&args, &mut results);
-            registers.write(to, mask, &results);
+            registers.write_inlined(to, mask, &results);
         },
     )
 }

@@ -8,7 +8,7 @@
 //! could have written is a miss too.
 
 use crate::text::word;
-use crate::{Choice, Code, Diagnostic, Result, Settings, Severity};
+use crate::{Choice, Code, CompactSort, Diagnostic, Result, Settings, Severity};
 use rustix::fs::{Mode, OFlags};
 use std::ffi::CString;
 use std::fs::{self, DirBuilder, File, Metadata, Permissions};
@@ -262,7 +262,7 @@ impl Cache {
         let allowance = (self.limit / 16).min(self.limit - cost);
         self.allowance.store(allowance, Ordering::Relaxed);
         let mut files = self.files();
-        files.sort_by_key(|(_, metadata)| std::cmp::Reverse(metadata.modified().ok()));
+        files.order_by_key(|(_, metadata)| std::cmp::Reverse(metadata.modified().ok()));
         let mut total = cost + allowance;
         for (path, metadata) in files {
             total = total.saturating_add(metadata.len().max(1).next_multiple_of(BLOCK));

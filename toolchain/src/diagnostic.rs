@@ -61,6 +61,7 @@ impl Diagnostic {
 
     /// An error whose cause is `message`.
     #[doc(hidden)]
+    #[inline(never)]
     pub fn new(code: Code, message: impl Into<String>) -> Self {
         Self(Box::new(Parts {
             code,
@@ -137,6 +138,7 @@ impl Diagnostic {
 
     /// Sets what the user should do.
     #[doc(hidden)]
+    #[inline(never)]
     pub fn with_fix(mut self, fix: impl Into<String>) -> Self {
         self.0.fix = Some(fix.into());
         self

@@ -24,10 +24,12 @@ impl Environment {
     }
 
     /// The value of a variable. An empty one counts as unset.
+    #[inline(never)]
     pub fn variable(&self, name: &str) -> Option<&OsStr> {
         self.even_empty(name).filter(|value| !value.is_empty())
     }
 
+    #[inline(never)]
     pub(crate) fn even_empty(&self, name: &str) -> Option<&OsStr> {
         self.0.get(OsStr::new(name)).map(OsString::as_os_str)
     }

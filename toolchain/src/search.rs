@@ -8,7 +8,7 @@ use crate::elf::Binary;
 use crate::environment::read_lossy;
 use crate::settings::{exists, invalid};
 use crate::text::word;
-use crate::{Environment, Result, Settings, host};
+use crate::{CompactSort, Environment, Result, Settings, host};
 use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::env::consts::ARCH;
@@ -116,7 +116,7 @@ impl Candidate {
     pub(crate) fn libraries(&self, stem: &str) -> Vec<Self> {
         let mut files = self.entries(stem);
         files.retain(|file| version_parts(&file.path, stem).is_some());
-        files.sort_by_key(|file| version_parts(&file.path, stem) != Some(1));
+        files.order_by_key(|file| version_parts(&file.path, stem) != Some(1));
         files
     }
 }
@@ -144,7 +144,7 @@ pub(crate) fn entries(folder: &Path, prefix: &str) -> Vec<PathBuf> {
     let names = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name());
     let mut names: Vec<_> =
         names.filter(|name| name.as_encoded_bytes().starts_with(prefix.as_bytes())).collect();
-    names.sort_by_cached_key(|name| {
+    names.order_by_key(|name| {
         let text = name.to_string_lossy();
         let numbers = text.split(|c: char| !c.is_ascii_digit()).flat_map(str::parse::<u64>);
         let numbers: Vec<_> = numbers.collect();
@@ -330,7 +330,7 @@ fn with_nested(root: &Candidate) -> Vec<Candidate> {
 /// Where the dynamic loader looks, and where drivers are put without telling it.
 fn loader(environment: &Environment) -> Vec<Candidate> {
     let mut files = entries(&environment.system("/etc/ld.so.conf.d"), "");
-    files.sort();
+    files.order_by(Ord::cmp);
     files.insert(0, environment.system("/etc/ld.so.conf"));
     let configuration: String = files.iter().map(|file| read_lossy(file) + "\n").collect();
     let configured = configuration.lines().filter_map(|line| line.split('#').next()).map(str::trim);

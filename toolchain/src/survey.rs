@@ -1,7 +1,7 @@
 //! Every copy of one piece on a machine: which is chosen, and why each other one lost.
 
 use crate::text::word;
-use crate::{Candidate, Code, Diagnostic, Result, Severity};
+use crate::{Candidate, Code, CompactSort, Diagnostic, Result, Severity};
 
 /// One respect in which a usable copy can be better than another, and what to say of a copy that
 /// has the lower score.
@@ -66,7 +66,7 @@ impl<T> Survey<T> {
     fn ranking(&self) -> Vec<usize> {
         let mut usable = Vec::from_iter(0..self.entries.len());
         usable.retain(|&i| self.entries[i].outcome.is_ok());
-        usable.sort_by(|&a, &b| self.entries[b].merits.cmp(&self.entries[a].merits));
+        usable.order_by(|&a, &b| self.entries[b].merits.cmp(&self.entries[a].merits));
         usable
     }
 

@@ -6,6 +6,7 @@ use super::heroes;
 use crate::index::{Index, Rows, reads};
 use crate::ops::Op;
 use crate::{GpuInfo, Graph, Value};
+use minxla_toolchain::CompactSort;
 
 /// The tile of the kernel for a [product](MatrixSource::Product). It has a thread for each row.
 pub(crate) const TILE: MN<usize> = MN { m: 128, n: 64 };
@@ -245,7 +246,7 @@ fn passes(fusion: &Graph, reductions: &[Value]) -> Vec<Vec<Value>> {
         depths.push(deepest_arg + usize::from(node.op.extent().is_some()));
     }
     let mut sorted = reductions.to_vec();
-    sorted.sort_by_key(|reduction| depths[reduction.index()]);
+    sorted.order_by_key(|reduction| depths[reduction.index()]);
     sorted.chunk_by(|a, b| depths[a.index()] == depths[b.index()]).map(Vec::from).collect()
 }
 

@@ -4,6 +4,7 @@ use super::sweep::{Instruction, LineScan, MemRef, Opcode, Update};
 use crate::index::{Guard, Index, VariableSplit};
 use crate::ops::{Binary, Elementwise, Op, Relation, Unary};
 use crate::{DType, Graph, Scalar};
+use minxla_toolchain::CompactSort;
 use std::collections::HashMap;
 
 /// How the values of a variable may be distributed.
@@ -373,7 +374,7 @@ impl SweepBuilder {
     pub fn digits(&self, dimension: usize) -> Vec<usize> {
         let mut digits = self.variables.clone();
         digits.retain(|variable| variable.dimension == Some(dimension));
-        digits.sort_by_key(|digit| digit.weight);
+        digits.order_by_key(|digit| digit.weight);
         digits.iter().map(|digit| digit.size).collect()
     }
 }

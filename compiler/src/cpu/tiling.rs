@@ -4,6 +4,7 @@
 use super::builder::{IteratorKind, SweepBuilder};
 use super::sweep::{Loop, Opcode};
 use crate::index::Index;
+use minxla_toolchain::CompactSort;
 use std::cmp::Reverse;
 
 /// A few registers of this many f32s fit the L1 cache, and repay the dispatch of an instruction.
@@ -35,7 +36,7 @@ pub(super) fn choose_loop_nest(sweep: &SweepBuilder) -> LoopNest {
     // The others keep the order in which they were written, since it may show in the result.
     let mut inner = Vec::from_iter(loop_variables(sweep));
     inner.retain(|&id| !sweep.variables[id].kind.is_independent());
-    inner.sort_by_key(|&id| (sweep.variables[id].dimension, Reverse(sweep.variables[id].weight)));
+    inner.order_by_key(|&id| (sweep.variables[id].dimension, Reverse(sweep.variables[id].weight)));
 
     let loop_of = |id| match vectorised.iter().find(|it| it.variable == id) {
         Some(&tiled) => tiled,
@@ -52,7 +53,7 @@ pub(super) fn vectorisable_by_locality(sweep: &SweepBuilder) -> Vec<usize> {
     variables.retain(|&id| {
         !matches!(sweep.variables[id].kind, IteratorKind::Sequential | IteratorKind::Distributed)
     });
-    variables.sort_by_key(|&id| {
+    variables.order_by_key(|&id| {
         let variable = sweep.variables[id];
         // The digits of an ordered loop come first, from the lowest.
         if variable.kind == IteratorKind::Ordered {

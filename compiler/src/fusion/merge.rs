@@ -10,6 +10,7 @@ use super::{FusionPiece, MAX_OPERANDS, projections};
 use crate::analysis::heroes;
 use crate::ops::{Movement, Op};
 use crate::{DeviceInfo, Graph, Value};
+use minxla_toolchain::CompactSort;
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -122,7 +123,7 @@ impl<'a> Merger<'a> {
     fn add(&mut self, piece: usize) {
         // The largest arrays come first, since joining on those saves the most traffic.
         let mut inputs = self.pieces[piece].inputs.clone();
-        inputs.sort_by_key(|&input| Reverse((self.graph[input].ty.bytes(), input)));
+        inputs.order_by_key(|&input| Reverse((self.graph[input].ty.bytes(), input)));
         let producers =
             Vec::from_iter(inputs.iter().filter_map(|input| self.producer_of.get(input).copied()));
 

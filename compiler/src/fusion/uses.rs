@@ -3,6 +3,7 @@
 use crate::analysis::contraction::{Contraction, Side};
 use crate::ops::{Call, Compound, Cumulation, Extent, Movement, Op};
 use crate::{DeviceInfo, Graph, Node, Value};
+use minxla_toolchain::CompactSort;
 
 /// Bounds the recursion of the kernel emitter, and the nesting of its index expressions.
 pub(super) const MAX_DEPTH: u32 = 256;
@@ -79,7 +80,7 @@ impl<'g> UseTable<'g> {
     /// The distinct uses of `value`, grouped by kernel. All its users must have been visited.
     pub fn take(&mut self, value: Value) -> Vec<FusedUse> {
         let mut uses = std::mem::take(&mut self.uses[value.index()]);
-        uses.sort_by(|a, b| b.cmp(a));
+        uses.order_by(|a, b| b.cmp(a));
         uses.dedup_by_key(|it| (it.kernel, it.path));
         uses
     }

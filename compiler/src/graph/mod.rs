@@ -43,7 +43,7 @@ impl fmt::Display for Value {
 }
 
 /// An operation applied to earlier values.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Node {
     /// What it does.
     pub op: Op,
@@ -58,6 +58,15 @@ pub struct Node {
 impl Node {
     fn new(op: Op, args: &[Value], ty: Type) -> Self {
         Self { op, args: args.to_vec(), ty, source: Source::current() }
+    }
+}
+
+// A derived `clone` would be inlined, with that of every kind of operation.
+impl Clone for Node {
+    #[inline(never)]
+    fn clone(&self) -> Self {
+        let Self { op, args, ty, source } = self;
+        Self { op: op.clone(), args: args.clone(), ty: ty.clone(), source: source.clone() }
     }
 }
 
@@ -225,6 +234,15 @@ impl Graph {
         inputs: &[T],
         mut visit: impl FnMut(Value, &Node, &[T]) -> T,
     ) -> Vec<T> {
+        self.interpret_dyn(inputs, &mut visit)
+    }
+
+    #[inline(never)]
+    fn interpret_dyn<T: Clone>(
+        &self,
+        inputs: &[T],
+        visit: &mut dyn FnMut(Value, &Node, &[T]) -> T,
+    ) -> Vec<T> {
         let mut results = inputs.to_vec();
         for (value, node) in self.nodes().skip(inputs.len()) {
             let args: Vec<_> = node.args.iter().map(|arg| results[arg.index()].clone()).collect();
@@ -297,6 +315,14 @@ impl Graph {
         &self,
         outputs: &[Value],
         is_input: impl Fn(Value) -> bool,
+    ) -> (Self, Vec<Value>) {
+        self.extract_dyn(outputs, &is_input)
+    }
+
+    fn extract_dyn(
+        &self,
+        outputs: &[Value],
+        is_input: &dyn Fn(Value) -> bool,
     ) -> (Self, Vec<Value>) {
         let (mut needed, mut stack) = (BTreeSet::new(), outputs.to_vec());
         while let Some(value) = stack.pop() {

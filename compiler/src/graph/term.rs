@@ -5,6 +5,7 @@ use crate::ops::{
     Binary, ComplexOp, Elementwise, Movement, Op, Padding, Reduce, Relation, Span, Unary,
 };
 use crate::{DType, Scalar, Type};
+use minxla_toolchain::CompactSort;
 
 /// A value of a [`Trace`]. Arithmetic with an `f64` takes that as an array of the term's type.
 #[derive(Clone, Copy)]
@@ -29,11 +30,13 @@ impl<'t> Term<'t> {
     }
 
     /// Its type.
+    #[inline(never)]
     pub fn ty(self) -> Type {
         self.trace.graph.borrow()[self.value].ty.clone()
     }
 
     /// The type of its elements.
+    #[inline(never)]
     pub fn dtype(self) -> DType {
         self.trace.graph.borrow()[self.value].ty.dtype
     }
@@ -63,6 +66,7 @@ impl<'t> Term<'t> {
     }
 
     /// An array of its type that is `value` throughout.
+    #[inline(never)]
     pub fn like(self, value: f64) -> Self {
         let ty = self.ty();
         self.trace.full(Scalar::from_f64(ty.dtype, value), &ty.shape)
@@ -79,16 +83,19 @@ impl<'t> Term<'t> {
     }
 
     /// Compares element by element.
+    #[inline(never)]
     pub fn is(self, relation: Relation, other: Self) -> Self {
         self.with(Elementwise::Compare(relation), other)
     }
 
     /// `if self { a } else { b }`, element by element.
+    #[inline(never)]
     pub fn select(self, a: Self, b: Self) -> Self {
         self.trace.apply(Elementwise::Select, &[self, a, b])
     }
 
     /// The same values in another type.
+    #[inline(never)]
     pub fn convert(self, dtype: DType) -> Self {
         if self.dtype() == dtype { self } else { self.apply(Elementwise::Convert(dtype)) }
     }
@@ -147,6 +154,7 @@ impl<'t> Term<'t> {
     }
 
     /// An array of `shape` in which this one's axes are `axes`.
+    #[inline(never)]
     pub fn broadcast(self, shape: &[usize], axes: &[usize]) -> Self {
         self.apply(Movement::Broadcast { shape: shape.into(), axes: axes.into() })
     }
@@ -164,11 +172,13 @@ impl<'t> Term<'t> {
     }
 
     /// The same elements in another shape.
+    #[inline(never)]
     pub fn reshape(self, shape: &[usize]) -> Self {
         self.apply(Movement::Reshape(shape.into()))
     }
 
     /// The array whose axis `i` is this one's `order[i]`.
+    #[inline(never)]
     pub fn transpose(self, order: &[usize]) -> Self {
         self.apply(Movement::Transpose(order.into()))
     }
@@ -176,7 +186,7 @@ impl<'t> Term<'t> {
     /// The array whose axis `places[i]` is this one's `i`: the inverse of a transposition.
     pub fn untranspose(self, places: &[usize]) -> Self {
         let mut order: Vec<_> = (0..places.len()).collect();
-        order.sort_by_key(|&axis| places[axis]);
+        order.order_by_key(|&axis| places[axis]);
         self.transpose(&order)
     }
 
@@ -247,6 +257,7 @@ macro_rules! operators {
         impl std::ops::$trait for Term<'_> {
             type Output = Self;
 
+            #[inline(never)]
             fn $method(self, other: Self) -> Self {
                 self.with(Binary::$op, other)
             }
@@ -255,6 +266,7 @@ macro_rules! operators {
         impl std::ops::$trait<f64> for Term<'_> {
             type Output = Self;
 
+            #[inline(never)]
             fn $method(self, other: f64) -> Self {
                 self.with(Binary::$op, self.like(other))
             }

@@ -16,6 +16,7 @@ pub struct Trace {
 }
 
 type Application = (Op, Vec<Value>);
+type Body<'b> = Box<dyn for<'t> FnOnce(&'t Trace, &[Term<'t>]) -> Result<Vec<Term<'t>>> + 'b>;
 
 impl Trace {
     /// The graph of `body` over parameters of these types, less what its results do not need.
@@ -31,10 +32,15 @@ impl Trace {
         parameters: impl IntoIterator<Item = &'a Type>,
         body: impl for<'t> FnOnce(&'t Trace, &[Term<'t>]) -> Result<Vec<Term<'t>>>,
     ) -> Result<Graph> {
+        Self::build_boxed(&mut parameters.into_iter(), Box::new(body))
+    }
+
+    /// Not generic, so that it is compiled once and not for each of a hundred callers.
+    fn build_boxed(parameters: &mut dyn Iterator<Item = &Type>, body: Body) -> Result<Graph> {
         let trace =
             Self { graph: RefCell::default(), error: OnceCell::new(), known: RefCell::default() };
         let parameters: Vec<_> =
-            parameters.into_iter().map(|ty| trace.apply(Op::Parameter(ty.clone()), &[])).collect();
+            parameters.map(|ty| trace.apply(Op::Parameter(ty.clone()), &[])).collect();
         let outputs = body(&trace, &parameters)?.iter().map(|term| term.value).collect();
         trace.check()?;
         let graph = Graph { outputs, ..trace.graph.into_inner() }.pruned();
@@ -45,8 +51,13 @@ impl Trace {
     }
 
     /// `op(args)`
+    #[inline(never)]
     pub fn apply<'t>(&'t self, op: impl Into<Op>, args: &[Term<'t>]) -> Term<'t> {
-        let (op, values): Application = (op.into(), args.iter().map(|arg| arg.value).collect());
+        self.apply_op(op.into(), args)
+    }
+
+    fn apply_op<'t>(&'t self, op: Op, args: &[Term<'t>]) -> Term<'t> {
+        let values = Vec::from_iter(args.iter().map(|arg| arg.value));
         let push = |(op, values): &Application| self.graph.borrow_mut().push(op.clone(), values);
         let mut known = self.known.borrow_mut();
         let entry = match known.as_mut() {
@@ -85,7 +96,11 @@ impl Trace {
         parameters: impl IntoIterator<Item = &'a Type>,
         body: impl for<'u> FnOnce(&'u Trace, &[Term<'u>]) -> Vec<Term<'u>>,
     ) -> Region {
-        let graph = Self::build(parameters, body);
+        self.region_of(Self::build(parameters, body))
+    }
+
+    #[inline(never)]
+    fn region_of(&self, graph: Result<Graph>) -> Region {
         graph.map_err(|error| self.error.get_or_init(|| error)).unwrap_or_default().into()
     }
 

@@ -12,11 +12,12 @@ mod rows;
 pub(crate) use reads::reads;
 pub(crate) use rows::Rows;
 
+use minxla_toolchain::CompactSort;
 use std::ops::{Add, Mul, Sub};
 use std::sync::Arc;
 
 /// `constant + Σ coefficient × atom`, with the atoms in order and no coefficient zero.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Index {
     /// Each atom, with its coefficient.
     pub terms: Vec<(Atom, i64)>,
@@ -76,6 +77,13 @@ impl Atom {
     }
 }
 
+impl Clone for Index {
+    #[inline(never)]
+    fn clone(&self) -> Self {
+        Self { terms: self.terms.clone(), constant: self.constant }
+    }
+}
+
 impl From<Atom> for Index {
     fn from(atom: Atom) -> Self {
         Self { terms: vec![(atom, 1)], constant: 0 }
@@ -102,6 +110,7 @@ impl Index {
         })
     }
 
+    #[inline(never)]
     pub(crate) fn variable(id: usize, count: usize) -> Self {
         if count == 1 { 0.into() } else { Atom::Variable { id, count: count as i64 }.into() }
     }
@@ -127,6 +136,7 @@ impl Index {
         self
     }
 
+    #[inline(never)]
     pub(crate) fn times(mut self, factor: i64) -> Self {
         self.terms
             .iter_mut()
@@ -246,7 +256,7 @@ impl Index {
         // What is finer than a common factor passes into the remainder: (4x + 3) / 8 is x / 2.
         let mut factors: Vec<_> =
             rest.terms.iter().map(|&(_, coefficient)| gcd(coefficient, divisor)).collect();
-        factors.sort_by_key(|factor| -factor);
+        factors.order_by_key(|factor| -factor);
         for factor in factors.into_iter().filter(|&factor| factor > 1) {
             let (coarse, fine) = rest.split(factor);
             if fine.range().1 < factor {
@@ -261,10 +271,12 @@ impl Index {
         )
     }
 
+    #[inline(never)]
     pub(crate) fn quotient(&self, divisor: usize) -> Self {
         self.divide(divisor).0
     }
 
+    #[inline(never)]
     pub(crate) fn remainder(&self, divisor: usize) -> Self {
         self.divide(divisor).1
     }
@@ -357,6 +369,7 @@ impl Add<usize> for Index {
 impl Mul<usize> for Index {
     type Output = Self;
 
+    #[inline(never)]
     fn mul(self, factor: usize) -> Self {
         self.times(factor as i64)
     }
@@ -367,6 +380,7 @@ impl Mul<usize> for Index {
 impl Add<&Index> for Index {
     type Output = Self;
 
+    #[inline(never)]
     fn add(self, other: &Self) -> Self {
         self + other.clone()
     }
@@ -378,6 +392,7 @@ where
 {
     type Output = Index;
 
+    #[inline(never)]
     fn add(self, other: T) -> Index {
         self.clone() + other
     }
@@ -386,6 +401,7 @@ where
 impl Mul<usize> for &Index {
     type Output = Index;
 
+    #[inline(never)]
     fn mul(self, factor: usize) -> Index {
         self.clone() * factor
     }

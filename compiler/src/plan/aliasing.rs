@@ -7,6 +7,7 @@ use crate::fusion::FusionKind;
 use crate::index::{Index, reads};
 use crate::ops::{Movement, Op};
 use crate::{Graph, Type, Value};
+use minxla_toolchain::CompactSort;
 use std::collections::{HashMap, VecDeque};
 
 /// From this size, saving an output's memory matters more than keeping its address.
@@ -141,7 +142,7 @@ pub(super) fn place_outputs(
     }
 
     spare_donors.extend(by_type.into_values().flatten());
-    spare_donors.sort_by_key(|donor| (interference.last_use(donor.buffer), donor.buffer));
+    spare_donors.order_by_key(|donor| (interference.last_use(donor.buffer), donor.buffer));
     for output in outputs {
         let Storage::Temporary { bytes } = buffers.storage(output.buffer) else { continue };
         // The donor that dies last is taken, since one that dies earlier suits more outputs.

@@ -18,6 +18,7 @@
 use super::buffers::{BufferId, BufferTable, LaunchStep, Storage};
 use super::liveness::{LiveRange, live_ranges};
 use super::step::Place;
+use minxla_toolchain::CompactSort;
 use std::cmp::Reverse;
 use std::ops::Range;
 
@@ -55,7 +56,7 @@ pub(super) fn assign(steps: &[LaunchStep], buffers: &BufferTable) -> BufferAssig
     }
     let scanned = Packing::default().with_linear_scan(temporaries.clone());
 
-    temporaries.sort_by_key(|it| (Reverse(it.bytes), it.live.first, it.id));
+    temporaries.order_by_key(|it| (Reverse(it.bytes), it.live.first, it.id));
     let small = temporaries.split_off(temporaries.len().min(MAX_PLACED_BY_SIZE));
     let by_size = Packing::in_order(&temporaries).with_linear_scan(small);
     let packing = if by_size.bytes < scanned.bytes { by_size } else { scanned };
@@ -109,7 +110,7 @@ impl Packing {
     /// Adds `temporaries`, above all that it has.
     fn with_linear_scan(mut self, mut temporaries: Vec<Temporary>) -> Self {
         // Of those that start together, the longest-lived goes lowest, where it leaves no hole.
-        temporaries.sort_by_key(|it| (it.live.first, Reverse(it.live.last), it.id));
+        temporaries.order_by_key(|it| (it.live.first, Reverse(it.live.last), it.id));
         let base = self.bytes.next_multiple_of(ALIGNMENT);
         let mut arena = Arena::default();
         for temporary in temporaries {

@@ -133,8 +133,8 @@ impl<L, P> Step<L, P> {
     /// of launches with no loop or branch between them. Blocks are visited in order.
     pub(super) fn map_basic_blocks<M, Q>(
         steps: Vec<Self>,
-        map_place: &impl Fn(&P) -> Q,
-        map_block: &mut impl FnMut(Vec<L>) -> Result<Vec<M>>,
+        map_place: &dyn Fn(&P) -> Q,
+        map_block: &mut dyn FnMut(Vec<L>) -> Result<Vec<M>>,
     ) -> Result<Vec<Step<M, Q>>> {
         let mut mapped = Vec::new();
         let mut steps = steps.into_iter().peekable();
@@ -175,8 +175,8 @@ impl<L, P> Step<L, P> {
     /// The same control flow, with each launch replaced by any number.
     pub(super) fn map_launches<M, Q>(
         steps: Vec<Self>,
-        map_place: &impl Fn(&P) -> Q,
-        map_launch: &mut impl FnMut(L) -> Result<Vec<M>>,
+        map_place: &dyn Fn(&P) -> Q,
+        map_launch: &mut dyn FnMut(L) -> Result<Vec<M>>,
     ) -> Result<Vec<Step<M, Q>>> {
         Self::map_basic_blocks(steps, map_place, &mut |block| {
             let mut launches = Vec::new();

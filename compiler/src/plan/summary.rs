@@ -5,6 +5,7 @@ use crate::analysis::contraction::{Contraction, multiply_adds};
 use crate::fusion::{FusedComputation, FusionKind};
 use crate::ops::Precision;
 use crate::{DType, Source, Type};
+use minxla_toolchain::CompactSort;
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
@@ -125,7 +126,7 @@ impl<K> Plan<K> {
         });
         let peak = totals.enumerate().max_by_key(|&(_, total)| total).map_or(0, |(time, _)| time);
         arrays.retain(|array| (array.first..=array.last).contains(&peak));
-        arrays.sort_by_key(|array| Reverse(array.ty.bytes()));
+        arrays.order_by_key(|array| Reverse(array.ty.bytes()));
         arrays
     }
 }

@@ -24,6 +24,7 @@ impl Type {
     pub const MAX_LEN: usize = 1 << 48;
 
     /// An array type.
+    #[inline(never)]
     pub fn new(dtype: DType, shape: impl Into<Vec<usize>>) -> Self {
         Self { dtype, shape: shape.into() }
     }
@@ -34,6 +35,7 @@ impl Type {
     }
 
     /// The number of elements.
+    #[inline(never)]
     pub fn len(&self) -> usize {
         self.shape.iter().product()
     }
@@ -44,6 +46,7 @@ impl Type {
     }
 
     /// The size of all elements.
+    #[inline(never)]
     pub fn bytes(&self) -> usize {
         self.len() * self.dtype.bytes()
     }

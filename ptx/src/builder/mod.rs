@@ -82,6 +82,7 @@ impl Value {
         }
     }
 
+    #[inline(never)]
     fn operand(self) -> Operand {
         match (self.source, self.ty) {
             (Source::Fixed(reg, _) | Source::Changing(reg), _) => Operand::Reg(reg),
@@ -134,6 +135,8 @@ pub struct Builder {
     block_barrier: Option<NamedBarrier>,
     repeated_instructions: u64,
 }
+
+type LoopBody<'a> = Box<dyn FnOnce(&mut Builder, Value) + 'a>;
 
 const SHARED: &str = "shared";
 
@@ -248,6 +251,11 @@ impl Builder {
     pub fn update(&mut self, variable: Value, compute: impl FnOnce(&mut Self) -> Value) {
         let start = self.current.statements.len();
         let value = compute(self);
+        self.move_into(variable, value, start);
+    }
+
+    /// Sets `variable` to a `value` that the statements from `start` on have computed.
+    fn move_into(&mut self, variable: Value, value: Value, start: usize) {
         // What is computed from a variable is not remembered, so it can go straight to its place.
         if let Source::Changing(reg) = value.source
             && let [.., Statement::Instruction(last, _)] = &mut self.current.statements[start..]
@@ -285,7 +293,7 @@ impl Builder {
         let end = self.label();
         self.branch(condition, false, end);
         let result = self.scope(false, body);
-        self.current.statements.push(Statement::Label(end));
+        self.place(end);
         result
     }
 
@@ -294,14 +302,19 @@ impl Builder {
         let end = self.label();
         self.when(condition, |b| {
             body(b, true);
-            b.push(Instruction::new(Opcode::Bra, &[], &[], [Operand::Label(end)]));
+            b.jump(end, None);
         });
         self.scope(false, |b| body(b, false));
-        self.current.statements.push(Statement::Label(end));
+        self.place(end);
     }
 
     /// Runs `body` with a counter from 0 up to `count`, which is at least 1.
     pub fn repeat(&mut self, count: u64, body: impl FnOnce(&mut Self, Value)) {
+        self.repeat_boxed(count, Box::new(body));
+    }
+
+    /// Not generic, so that it is compiled once and not for each template's loop.
+    fn repeat_boxed(&mut self, count: u64, body: LoopBody) {
         let ty = if count <= i32::MAX as u64 { Type::S32 } else { Type::S64 };
         let counter = self.variable(Value::int(ty, 0));
         self.repeat_while(|b| {
@@ -323,7 +336,7 @@ impl Builder {
     pub fn repeat_while(&mut self, body: impl FnOnce(&mut Self) -> Value) {
         let top = self.label();
         self.scope(true, |b| {
-            b.current.statements.push(Statement::Label(top));
+            b.place(top);
             let again = body(b);
             b.branch(again, true, top);
         });
@@ -335,12 +348,26 @@ impl Builder {
     }
 
     fn scope<T>(&mut self, is_loop: bool, body: impl FnOnce(&mut Self) -> T) -> T {
+        self.enter_scope(is_loop);
+        let result = body(self);
+        self.leave_scope();
+        result
+    }
+
+    #[inline(never)]
+    fn enter_scope(&mut self, is_loop: bool) {
         let inner = Scope { is_loop, ..Scope::default() };
         self.outer.push(std::mem::replace(&mut self.current, inner));
-        let result = body(self);
+    }
+
+    #[inline(never)]
+    fn leave_scope(&mut self) {
         let inner = std::mem::replace(&mut self.current, self.outer.pop().unwrap_or_default());
         self.current.statements.extend(inner.statements);
-        result
+    }
+
+    fn place(&mut self, label: Label) {
+        self.current.statements.push(Statement::Label(label));
     }
 
     fn label(&mut self) -> Label {
@@ -350,12 +377,17 @@ impl Builder {
 
     fn branch(&mut self, condition: Value, wanted: bool, to: Label) {
         let guard = self.in_register(condition).reg().map(|reg| (reg, wanted));
+        self.jump(to, guard);
+    }
+
+    fn jump(&mut self, to: Label, guard: Option<(Reg, bool)>) {
         self.push(Instruction {
             guard,
             ..Instruction::new(Opcode::Bra, &[], &[], [Operand::Label(to)])
         });
     }
 
+    #[inline(never)]
     fn push(&mut self, instruction: Instruction) {
         self.current.statements.push(Statement::Instruction(instruction, 0));
     }

@@ -6,6 +6,7 @@ use crate::executor::{Caller, Span, Spans};
 use crate::{DType, Precision, Result};
 use minxla_compiler::ops::Dot;
 use minxla_compiler::{Graph, Literal, Trace, Type};
+use minxla_toolchain::CompactSort;
 use minxla_toolchain::text::{Bytes, table};
 use serde_json::json;
 use std::cmp::Reverse;
@@ -215,7 +216,7 @@ impl Profile {
             total.time += span.duration();
         }
         let mut totals = Vec::from_iter(totals.into_values());
-        totals.sort_by_key(|total| (Reverse(total.time), total.first.time.start));
+        totals.order_by_key(|total| (Reverse(total.time), total.first.time.start));
         totals
     }
 }

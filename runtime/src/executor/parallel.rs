@@ -3,7 +3,7 @@
 use crate::Result;
 use crate::backend::{Backend, Function};
 use minxla_compiler::plan::Kernel;
-use minxla_toolchain::{Parallelism, Workers};
+use minxla_toolchain::{CompactSort, Parallelism, Workers};
 use rayon::prelude::*;
 use std::cmp::Reverse;
 use std::sync::{Arc, LazyLock};
@@ -33,7 +33,7 @@ pub fn parallel_map<I: Sync, T: Send>(
         return items.iter().map(work).collect();
     }
     let mut queue = Vec::from_iter(items.iter().enumerate());
-    queue.sort_by_key(|(_, item)| Reverse(cost(item)));
+    queue.order_by_key(|(_, item)| Reverse(cost(item)));
 
     let run = |&(index, item): &(usize, &I)| (index, work(item));
     let mut results: Vec<_> = ASSEMBLERS.run(|parallelism| match parallelism {
@@ -41,7 +41,7 @@ pub fn parallel_map<I: Sync, T: Send>(
         // A bridge hands out one item at a time, in order, where `par_iter` would split the queue.
         Parallelism::Pool(_) => queue.iter().par_bridge().map(run).collect(),
     });
-    results.sort_by_key(|&(index, _)| index);
+    results.order_by_key(|&(index, _)| index);
     results.into_iter().map(|(_, result)| result).collect()
 }
 

@@ -7,6 +7,7 @@
 use crate::backend::{Buffer, Memory, Writer};
 use crate::{Code, Result, lock};
 use minxla_compiler::plan::Plan;
+use minxla_toolchain::CompactSort;
 use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
@@ -75,7 +76,7 @@ impl Placements {
         let mut earlier = Vec::from_iter(lock(&self.0).iter().cloned());
         let likeness =
             |call: &Addresses| call.inputs.iter().zip(&inputs).filter(|(a, b)| a == b).count();
-        earlier.sort_by_cached_key(|call| Reverse(likeness(call)));
+        earlier.order_by_key(|call| Reverse(likeness(call)));
 
         // All of those are claimed first, since any other allocation might take one.
         let claim = |(at, bytes): (usize, usize)| {

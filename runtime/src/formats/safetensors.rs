@@ -4,6 +4,7 @@ use super::file::Outcome;
 use crate::DType;
 use crate::host::host_vector;
 use minxla_compiler::{Literal, Type};
+use minxla_toolchain::CompactSort;
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 use serde::Deserialize;
@@ -155,7 +156,7 @@ impl Header {
     /// The names of its arrays, in the order in which they are stored.
     pub fn names(&self) -> Vec<String> {
         let mut names = Vec::from_iter(self.entries.keys().cloned());
-        names.sort_by_key(|name| self.entries[name].data_offsets);
+        names.order_by_key(|name| self.entries[name].data_offsets);
         names
     }
 
@@ -237,7 +238,7 @@ impl Header {
 pub fn write(arrays: &[(String, Literal)], file: &mut dyn Write) -> Outcome<()> {
     // With the widest elements first, each array is aligned for readers that map the file.
     let mut arrays = Vec::from_iter(arrays);
-    arrays.sort_by_key(|(_, array)| Reverse(array.ty().dtype.bytes()));
+    arrays.order_by_key(|(_, array)| Reverse(array.ty().dtype.bytes()));
     let (mut entries, mut end) = (Vec::new(), 0);
     let mut metadata = HashMap::from([VERSION.map(String::from).into()]);
     for (name, array) in &arrays {

@@ -9,6 +9,7 @@ use crate::{Diagnostic, Result};
 use minxla_compiler::plan::library::Route;
 use minxla_compiler::plan::{Config, Problem};
 use minxla_ptx::Target;
+use minxla_toolchain::CompactSort;
 use std::collections::HashMap;
 use std::rc::Rc;
 
@@ -77,7 +78,7 @@ pub(super) fn enumerate(
         }
     }
     // The sort is stable, so routes keep their order within each rank.
-    engines.sort_by_key(|engine| (engine.objection.is_some(), engine.is_fallback(), engine.rank));
+    engines.order_by_key(|engine| (engine.objection.is_some(), engine.is_fallback(), engine.rank));
 
     let mut candidates = builtin_candidates(problem, configs, denied);
     debug_assert!(candidates.first().is_some_and(Candidate::is_planned));

@@ -12,6 +12,7 @@ use super::{CandidateResult, Loss, Tuner, TuningTask};
 use crate::backend::Vendor;
 use crate::executor::routine::Routine;
 use crate::{Code, Diagnostic, Result, Severity, Tuning};
+use minxla_toolchain::CompactSort;
 use minxla_toolchain::cache::Key;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -32,7 +33,7 @@ impl TuningOutcome {
     pub fn finalists(&self) -> Vec<String> {
         let mut timed =
             Vec::from_iter(self.results.iter().filter_map(|it| Some((it.time?, &it.name))));
-        timed.sort();
+        timed.order_by(Ord::cmp);
         let limit = timed.first().map(|(best, _)| best.mul_f64(MAX_FINALIST_SLOWDOWN));
         let near = timed.into_iter().take(MAX_FINALISTS).filter(|&(time, _)| Some(time) <= limit);
         near.map(|(_, name)| name.clone()).collect()

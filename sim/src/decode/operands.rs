@@ -76,7 +76,7 @@ impl Pointer {
     }
 
     /// The address in each lane. One with a 32-bit base wraps at that width.
-    #[inline(always)]
+    #[inline(never)]
     pub fn addresses(self, registers: &Registers) -> [u64; 32] {
         let mut addresses = registers.read(self.base);
         for address in &mut addresses {
@@ -114,6 +114,7 @@ impl<'a, 'b> Decoder<'a, 'b> {
         self.take_any(&[modifier]).is_some()
     }
 
+    #[inline(never)]
     pub fn take_any(&mut self, choices: &[Modifier]) -> Option<Modifier> {
         let at = self.unused.iter().position(|modifier| choices.contains(modifier))?;
         Some(self.unused.remove(at))

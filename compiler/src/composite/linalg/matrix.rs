@@ -75,6 +75,7 @@ pub(super) struct Matrix<'t>(Term<'t>);
 /// Shapes and views.
 impl<'t> Matrix<'t> {
     /// After a type error, which the trace has noted, it may have any rank, and counts as empty.
+    #[inline(never)]
     fn shape(self) -> [usize; 4] {
         self.0.ty().shape.try_into().unwrap_or_default()
     }
@@ -221,6 +222,7 @@ impl<'t> Matrix<'t> {
         self.line(COLUMNS, at)
     }
 
+    #[inline(never)]
     fn line(self, axis: usize, at: Self) -> Self {
         let mut shape = self.shape();
         shape[axis] = 1;

@@ -2,6 +2,7 @@
 
 use super::{Member, Rules, Site, distinct, exactly, require, shifted};
 use crate::{Term, Type};
+use minxla_toolchain::CompactSort;
 
 /// How exactly a matrix product or a convolution of f32 arrays is computed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -70,7 +71,7 @@ impl Rules for Dot {
         // The axes that were summed over come back in the order that the other argument has them.
         let mut pairs: Vec<_> =
             self.contracting[other].iter().zip(&self.contracting[side]).collect();
-        pairs.sort();
+        pairs.order_by(Ord::cmp);
         let summed = pairs.into_iter().map(|(_, own)| own);
         let places: Vec<_> =
             self.batch[side].iter().chain(&free[side]).chain(summed).copied().collect();

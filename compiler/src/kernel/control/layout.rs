@@ -11,6 +11,7 @@
 use super::{ArrayRole, ControlKernel, suspension};
 use crate::kernel::emit::VECTOR_BYTES;
 use minxla_ptx::Target;
+use minxla_toolchain::CompactSort;
 use std::ops::Range;
 
 #[derive(Clone, Copy)]
@@ -48,7 +49,7 @@ impl Layout {
         }
 
         let mut by_size = Vec::from_iter(0..arrays.len());
-        by_size.sort_by_key(|&array| arrays[array].bytes);
+        by_size.order_by_key(|&array| arrays[array].bytes);
         let mut homes = vec![Home::Operand(0); arrays.len()];
         let mut shared_end = shared_start;
         for array in by_size {

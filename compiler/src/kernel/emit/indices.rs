@@ -6,6 +6,7 @@
 use super::{Emitter, integer};
 use crate::index::{Atom, Guard, Index};
 use minxla_ptx::{Address, Modifier, Opcode, Type, Value};
+use minxla_toolchain::CompactSort;
 use std::ops::RangeInclusive;
 
 /// The narrowest type that holds every value of `index`.
@@ -22,7 +23,7 @@ impl Emitter<'_> {
         for (atom, coefficient) in &index.terms {
             terms.push((self.atom_value(atom), *coefficient));
         }
-        terms.sort_by_key(|(value, _)| value.depth());
+        terms.order_by_key(|(value, _)| value.depth());
 
         let mut sum = None;
         for (value, coefficient) in terms {
@@ -78,7 +79,7 @@ impl Emitter<'_> {
             let loop_depth = self.atom_value(atom).depth();
             terms.push((loop_depth, (atom.clone(), *coefficient)));
         }
-        terms.sort();
+        terms.order_by(Ord::cmp);
 
         // The constant is free if it fits the immediate offset of a load or a store.
         let mut address = Address { base, offset: 0 };
@@ -111,7 +112,7 @@ impl Emitter<'_> {
     /// The predicate for `guard`, or `None` if it always holds.
     pub fn predicate(&mut self, guard: &Guard) -> Option<Value> {
         let mut conditions = Vec::from_iter(guard.0.iter().map(|it| self.is_not_negative(it)));
-        conditions.sort_by_key(|condition| condition.depth());
+        conditions.order_by_key(|condition| condition.depth());
         conditions.into_iter().reduce(|all, next| self.b.bitwise(Opcode::And, &[all, next]))
     }
 

@@ -9,6 +9,7 @@ use crate::DType;
 use crate::index::maps::SourcePoint;
 use crate::index::{Guard, Index};
 use minxla_ptx::{Address, Builder, Modifier, Opcode, Type, Value};
+use minxla_toolchain::CompactSort;
 
 /// The widest access that a thread can make, and the alignment of every array.
 pub(crate) const VECTOR_BYTES: usize = 16;
@@ -113,7 +114,7 @@ impl ArrayPointer {
     pub fn load(self, e: &mut Emitter, elements: &[GuardedIndex]) -> Vector {
         // Sorting brings neighbours together in whatever order they were asked for.
         let mut distinct = elements.to_vec();
-        distinct.sort();
+        distinct.order_by(Ord::cmp);
         distinct.dedup();
 
         let mut values = Vector::new();

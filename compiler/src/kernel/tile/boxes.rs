@@ -18,6 +18,7 @@
 //! Boxes may overhang a digit, which makes the axis longer by positions that hold no element.
 
 use crate::index::{Guard, Index};
+use minxla_toolchain::CompactSort;
 
 /// One digit of an axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,7 +56,7 @@ impl BoxedAxis {
     /// order.
     pub fn all(extents: &[usize], box_len: usize) -> Vec<Self> {
         let mut axes = Self::with_any_sides(extents, box_len);
-        axes.sort_by_key(Self::boxes);
+        axes.order_by_key(Self::boxes);
         axes
     }
 

@@ -13,6 +13,7 @@ use crate::index::Index;
 use crate::index::maps::Point;
 use crate::ops::{Binary, Elementwise, Op, Reduce};
 use crate::{DType, Graph, Value};
+use minxla_toolchain::CompactSort;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// How far from a product its result may be rounded, for that to count.
@@ -149,7 +150,7 @@ pub(super) fn find(
         }
     }
     pieces.extend(store_pieces(uses, lifter, points, &replaced)?);
-    pieces.sort_by_key(KernelPlan::first_replaced);
+    pieces.order_by_key(KernelPlan::first_replaced);
     Ok(pieces)
 }
 

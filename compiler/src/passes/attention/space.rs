@@ -11,6 +11,7 @@ use crate::index::maps::{Point, reshape, source};
 use crate::index::{Atom, Index, VariableSplit};
 use crate::ops::{Attention, Movement, Op, Reduce};
 use crate::{Graph, Term, Value};
+use minxla_toolchain::CompactSort;
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -88,6 +89,7 @@ impl ScoreSpace {
     }
 
     /// How many positions some `digits` have together.
+    #[inline(never)]
     pub fn len_of(&self, digits: impl IntoIterator<Item = usize>) -> usize {
         digits.into_iter().map(|digit| self.shape[digit]).product()
     }
@@ -272,7 +274,7 @@ impl Element {
     /// If its array is just some variables' axes, reshaped: those variables in row-major order.
     pub fn axes(&self, graph: &Graph) -> Option<Vec<Axis>> {
         let mut position = self.position(graph);
-        position.terms.sort_by_key(|&(_, stride)| stride);
+        position.terms.order_by_key(|&(_, stride)| stride);
         let mut axes = Vec::new();
         let mut len = 1;
         for &(ref atom, stride) in &position.terms {

@@ -4,6 +4,7 @@ use super::site::{Lowered, Site, invalid};
 use crate::ops::{Binary, Compound, Gather, Movement, Padding, Scatter, Slices, Span};
 use crate::stablehlo::print::{GATHER_FIELDS, SCATTER_FIELDS};
 use crate::{DType, Term, Type};
+use minxla_toolchain::CompactSort;
 
 pub(super) fn broadcast<'t>(site: &Site<'_, 't>) -> Lowered<Term<'t>> {
     let [x] = site.exactly()?;
@@ -13,7 +14,7 @@ pub(super) fn broadcast<'t>(site: &Site<'_, 't>) -> Lowered<Term<'t>> {
 /// An array of `shape` in which the axes of `x` are `axes`, in any order.
 pub(super) fn placed<'t>(x: Term<'t>, shape: &[usize], mut axes: Vec<usize>) -> Term<'t> {
     let mut order = Vec::from_iter(0..axes.len());
-    order.sort_by_key(|&axis| axes[axis]);
+    order.order_by_key(|&axis| axes[axis]);
     axes.sort_unstable();
     if order.is_sorted() { x } else { x.transpose(&order) }.broadcast(shape, &axes)
 }

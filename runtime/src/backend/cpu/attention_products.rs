@@ -84,7 +84,7 @@ impl Lines<'_> {
     }
 }
 
-#[inline(always)]
+#[inline(never)]
 fn prefetch<T>(line: &[T]) {
     for part in line.chunks(super::scratch::CACHE_LINE_BYTES / size_of::<T>()) {
         super::simd::prefetch(part.as_ptr().cast());

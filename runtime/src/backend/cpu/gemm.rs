@@ -1,4 +1,7 @@
-//! Runs the tiles of a matrix product, through the `gemm` crate or [our bf16 routine](super::bf16_gemm).
+//! Runs the tiles of a matrix product, through the `gemm` crate in f32, `matrixmultiply` in f64, or
+//! [our bf16 routine](super::bf16_gemm).
+//!
+//! `gemm` is the faster on small and thin matrices, but its kernels take 250 KB for each type.
 
 use super::interpreter::LoadedSweep;
 use super::operands::OperandMemory;
@@ -7,7 +10,7 @@ use crate::{Code, DType, Diagnostic, Result};
 use minxla_compiler::cpu::{Gemm, GemmShape, GemmTile, StridedMatrix};
 use std::ops::Range;
 
-/// Up to this length, the crate starts a sum from its first product and not from zero, so that it
+/// Up to this length, `gemm` starts a sum from its first product and not from zero, so that it
 /// can end as -0.
 const MAX_UNZEROED_K: usize = 2;
 
@@ -108,8 +111,8 @@ impl LoadedGemm {
                 unsafe {
                     match self.float {
                         GemmFloat::Bf16 => self.product(memory, tile, update).multiply_bf16(),
-                        GemmFloat::F32 => self.product::<f32, _>(memory, tile, update).multiply(),
-                        GemmFloat::F64 => self.product::<f64, _>(memory, tile, update).multiply(),
+                        GemmFloat::F32 => self.product::<f32, f32>(memory, tile, update).multiply(),
+                        GemmFloat::F64 => self.product::<f64, f64>(memory, tile, update).multiply(),
                     }
                 }
             }
@@ -155,18 +158,17 @@ fn locate<T>(memory: OperandMemory, matrix: &StridedMatrix, tile: GemmTile) -> R
     }
 }
 
-impl<T: Copy + From<f32> + 'static> RawProduct<T, T> {
+impl RawProduct<f32, f32> {
     /// # Safety
     ///
-    /// `T` must be f32 or f64. The matrices must be live and of its shape, and nothing else may use
-    /// the result.
+    /// The matrices must be live and of its shape, and nothing else may use the result.
     pub unsafe fn multiply(self) {
         let Self { shape: GemmShape { m, n, k }, lhs, rhs, result, mut update } = self;
         if update == ResultUpdate::Overwrite && k <= MAX_UNZEROED_K {
             for row in 0..m {
                 for column in 0..n {
                     // SAFETY: the element is in the result.
-                    unsafe { result.element(row, column).write(T::from(0.0)) };
+                    unsafe { result.element(row, column).write(0.0) };
                 }
             }
             update = ResultUpdate::Accumulate;
@@ -174,7 +176,6 @@ impl<T: Copy + From<f32> + 'static> RawProduct<T, T> {
 
         // The crate takes each column stride first, and wants `rhs` as `[k, n]`, so transposed.
         let reads_result = update == ResultUpdate::Accumulate;
-        let one = T::from(1.0);
         let conjugate = false;
         // SAFETY: as the caller has promised.
         unsafe {
@@ -184,7 +185,27 @@ impl<T: Copy + From<f32> + 'static> RawProduct<T, T> {
                 result.first, result.column_stride as isize, result.row_stride as isize, reads_result,
                 lhs.first, lhs.column_stride as isize, lhs.row_stride as isize,
                 rhs.first, rhs.row_stride as isize, rhs.column_stride as isize,
-                one, one, conjugate, conjugate, conjugate, gemm::Parallelism::None,
+                1.0, 1.0, conjugate, conjugate, conjugate, gemm::Parallelism::None,
+            );
+        }
+    }
+}
+
+impl RawProduct<f64, f64> {
+    /// # Safety
+    ///
+    /// The matrices must be live and of its shape, and nothing else may use the result.
+    unsafe fn multiply(self) {
+        let Self { shape: GemmShape { m, n, k }, lhs, rhs, result, update } = self;
+        let result_factor = if update == ResultUpdate::Accumulate { 1.0 } else { 0.0 };
+        // SAFETY: as the caller has promised. With a factor of zero, the result is not read.
+        unsafe {
+            #[rustfmt::skip]
+            matrixmultiply::dgemm(
+                m, k, n, 1.0,
+                lhs.first, lhs.row_stride as isize, lhs.column_stride as isize,
+                rhs.first, rhs.column_stride as isize, rhs.row_stride as isize,
+                result_factor, result.first, result.row_stride as isize, result.column_stride as isize,
             );
         }
     }

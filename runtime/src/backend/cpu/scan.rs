@@ -23,24 +23,32 @@ impl CombinerConsumer for ScanTo {
         self,
         combine: impl Fn(T, T) -> T + Copy + Send + Sync + 'static,
     ) -> StoreOp {
+        self.store_op(Box::new(move |carry, terms, totals| scan(carry, terms, totals, combine)))
+    }
+}
+
+/// [`scan`] with one combiner. There are dozens of those, so nothing else is compiled for each.
+type Scanner<T> = dyn Fn(T, &[T], &mut [T]) + Send + Sync;
+
+impl ScanTo {
+    #[inline(never)]
+    fn store_op<T: Pod>(self, scan: Box<Scanner<T>>) -> StoreOp {
         Box::new(move |memory, to, register| {
             let register: &[T] = cast_slice(register);
             to.for_each_run(register.len(), |run| {
                 let lanes = &register[run.first_lane..][..run.len];
-                self.store_run(memory, run.first_position as usize, lanes, combine);
+                self.store_run(memory, run.first_position as usize, lanes, &scan);
             });
         })
     }
-}
 
-impl ScanTo {
     /// Stores `lanes` from `position` on, in the direction of the scan. They may span several lines.
     fn store_run<T: Pod>(
         self,
         memory: OperandMemory,
         position: usize,
         lanes: &[T],
-        combine: impl Fn(T, T) -> T + Copy,
+        scan: &Scanner<T>,
     ) {
         let LineScan { identity, length, is_reversed, .. } = self.scan;
         let identity: T = pod_read_unaligned(&identity.bits().to_le_bytes()[..size_of::<T>()]);
@@ -56,9 +64,9 @@ impl ScanTo {
         let is_stored = memory.update(self.array, lowest as i64, lanes.len(), |totals| {
             let (rest_of_line, lines) = totals.split_at_mut(left_in_line.min(lanes.len()));
             let (first_lanes, other_lanes) = lanes.split_at(rest_of_line.len());
-            scan(carry, first_lanes, rest_of_line, combine);
+            scan(carry, first_lanes, rest_of_line);
             for (line, lanes) in lines.chunks_mut(length).zip(other_lanes.chunks(length)) {
-                scan(identity, lanes, line, combine);
+                scan(identity, lanes, line);
             }
             if is_reversed {
                 totals.reverse();
@@ -69,6 +77,7 @@ impl ScanTo {
 }
 
 /// An inclusive scan of `terms`, after `carry`.
+#[inline(never)]
 fn scan<T: Pod>(mut carry: T, terms: &[T], totals: &mut [T], combine: impl Fn(T, T) -> T) {
     let (pieces, last_terms) = terms.as_chunks::<PIECE_LANES>();
     let (piece_totals, last_totals) = totals.as_chunks_mut::<PIECE_LANES>();

@@ -6,8 +6,8 @@
 //! A register is bytes that hold whole *chunks*. A *uniform* one, whose lanes are all equal, holds
 //! a single chunk that stands for all.
 
-use pulp::Arch;
 use pulp::bytemuck::{Pod, cast_slice, cast_slice_mut};
+use pulp::{Arch, Simd, WithSimd};
 
 /// The lanes of a chunk, which fill an AVX-512 vector even if they are bytes.
 pub(super) const CHUNK_LANES: usize = 64;
@@ -18,7 +18,7 @@ pub(super) type VectorOp = Box<dyn Fn(&mut [u8], [&[u8]; 3], usize) + Send + Syn
 
 /// Runs `body`, which must be `#[inline(always)]`, with the instructions of `arch`. The bound makes
 /// a closure `FnOnce` and nothing else: any other is called through a shim that may not be inlined.
-#[inline(always)]
+#[inline(never)]
 pub(super) fn vectorised(arch: Arch, body: impl FnOnce()) {
     arch.dispatch(body);
 }
@@ -41,39 +41,76 @@ pub(super) fn prefetch(address: *const u8) {
     let _ = address;
 }
 
-/// Chunk `index` of a register, which for a uniform register is its only one.
-#[inline(always)]
-fn chunk<T: Pod>(register: &[[T; CHUNK_LANES]], index: usize) -> &[T; CHUNK_LANES] {
-    &register[index.min(register.len() - 1)]
-}
-
 pub(super) fn ternary<A: Pod, B: Pod, R: Pod>(
     function: impl Fn(A, B, B) -> R + Send + Sync + 'static,
 ) -> VectorOp {
+    on_lanes(Box::new(function))
+}
+
+/// The registers of one operation.
+struct Lanes<'a, A, B, R> {
+    result: &'a mut [R],
+    a: &'a [A],
+    b: &'a [B],
+    c: &'a [B],
+}
+
+/// A scalar function as a loop. A `dyn Fn` would hold the loop twice, once to be called by value.
+trait LaneFunction<A, B, R>: Send + Sync {
+    fn apply(&self, arch: Arch, lanes: Lanes<A, B, R>);
+}
+
+impl<F: Fn(A, B, B) -> R + Send + Sync, A: Pod, B: Pod, R: Pod> LaneFunction<A, B, R> for F {
+    fn apply(&self, arch: Arch, lanes: Lanes<A, B, R>) {
+        arch.dispatch(Map { function: self, lanes });
+    }
+}
+
+/// The checked casts are as long as a loop, so all the operations on the same types share them.
+#[inline(never)]
+fn on_lanes<A: Pod, B: Pod, R: Pod>(function: Box<dyn LaneFunction<A, B, R>>) -> VectorOp {
     let arch = Arch::new();
     Box::new(move |result, [a, b, c], _| {
-        let result: &mut [[R; CHUNK_LANES]] = cast_slice_mut(result);
-        let a = cast_slice(a);
-        let b = cast_slice(b);
-        let c = cast_slice(c);
-        vectorised(
-            arch,
-            #[inline(always)]
-            || {
-                for (index, result) in result.iter_mut().enumerate() {
-                    let a = chunk(a, index);
-                    let b = chunk(b, index);
-                    let c = chunk(c, index);
-                    // A local array is known not to alias the arguments.
-                    let mut local = [R::zeroed(); CHUNK_LANES];
-                    for lane in 0..CHUNK_LANES {
-                        local[lane] = function(a[lane], b[lane], c[lane]);
-                    }
-                    *result = local;
-                }
-            },
-        );
+        let result = cast_slice_mut(result);
+        let lanes = Lanes { result, a: cast_slice(a), b: cast_slice(b), c: cast_slice(c) };
+        function.apply(arch, lanes);
     })
+}
+
+struct Map<'a, F, A, B, R> {
+    function: &'a F,
+    lanes: Lanes<'a, A, B, R>,
+}
+
+impl<F: Fn(A, B, B) -> R, A: Pod, B: Pod, R: Pod> WithSimd for Map<'_, F, A, B, R> {
+    type Output = ();
+
+    /// A step is unrolled. Where vectors are narrow, a whole chunk would be kilobytes of code.
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, _: S) {
+        if S::F32_LANES == 1 { self.in_steps_of::<8>() } else { self.in_steps_of::<CHUNK_LANES>() }
+    }
+}
+
+impl<F: Fn(A, B, B) -> R, A: Pod, B: Pod, R: Pod> Map<'_, F, A, B, R> {
+    #[inline(always)]
+    fn in_steps_of<const LANES: usize>(self) {
+        let Lanes { result, a, b, c } = self.lanes;
+        let steps = (a.as_chunks::<LANES>().0, b.as_chunks::<LANES>().0, c.as_chunks::<LANES>().0);
+        let (a @ [first_a, ..], b @ [first_b, ..], c @ [first_c, ..]) = steps else { return };
+        for (step, result) in result.as_chunks_mut::<LANES>().0.iter_mut().enumerate() {
+            // Only a uniform register ends early.
+            let a = a.get(step).unwrap_or(first_a);
+            let b = b.get(step).unwrap_or(first_b);
+            let c = c.get(step).unwrap_or(first_c);
+            // A local array is known not to alias the arguments.
+            let mut local = [R::zeroed(); LANES];
+            for lane in 0..LANES {
+                local[lane] = (self.function)(a[lane], b[lane], c[lane]);
+            }
+            *result = local;
+        }
+    }
 }
 
 pub(super) fn binary<A: Pod, R: Pod>(
@@ -146,11 +183,13 @@ pub(super) fn transcendental(
 }
 
 /// A scalar loop, for a function that has no vector instruction. It skips the lanes not in use.
-pub(super) fn scalarised<T: Pod>(function: impl Fn(T, T) -> T + Send + Sync + 'static) -> VectorOp {
+pub(super) fn scalarised<T: Pod, R: Pod>(
+    function: impl Fn(T, T) -> R + Send + Sync + 'static,
+) -> VectorOp {
     Box::new(move |result, [a, b, _], lanes| {
         let a: &[T] = cast_slice(a);
         let b: &[T] = cast_slice(b);
-        let (used, rest) = cast_slice_mut::<u8, T>(result).split_at_mut(lanes);
+        let (used, rest) = cast_slice_mut::<u8, R>(result).split_at_mut(lanes);
         for (lane, result) in used.iter_mut().enumerate() {
             *result = function(a[lane.min(a.len() - 1)], b[lane.min(b.len() - 1)]);
         }

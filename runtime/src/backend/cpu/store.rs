@@ -1,7 +1,7 @@
 //! Stores a register, or folds it into memory. Lanes that are out of bounds are masked off.
 
 use super::elementwise::{CombinerConsumer, with_combiner};
-use super::operands::{LanePositions, OperandMemory};
+use super::operands::{LanePositions, LaneRun, OperandMemory};
 use super::scan::ScanTo;
 use super::simd::{by_width, vectorised};
 use minxla_compiler::cpu::{MemRef, Update};
@@ -37,51 +37,80 @@ impl CombinerConsumer for StoreTo {
         combine: impl Fn(T, T) -> T + Copy + Send + Sync + 'static,
     ) -> StoreOp {
         let Self(array) = self;
-        let arch = Arch::new();
-        Box::new(move |memory, to, register| {
-            store(arch, memory, array, to, cast_slice(register), combine);
-        })
+        let loops = Combining { arch: Arch::new(), combine };
+        store_op_with(array, Box::new(loops))
     }
 }
 
-/// Only the loops over a run are compiled for each instruction set, since there are dozens of combiners.
-#[inline(always)]
-fn store<T: Pod>(
-    arch: Arch,
-    memory: OperandMemory,
+/// The loops over one run. There are dozens of combiners, so nothing else is compiled for each.
+trait RunLoops<T>: Send + Sync {
+    /// Combines all of `lanes` with one element.
+    fn fold_into(&self, element: &mut T, lanes: &[T]);
+
+    /// Combines each lane with the element in its place.
+    fn zip_into(&self, elements: &mut [T], lanes: &[T]);
+
+    /// Combines each lane of `run` with the element at its position, if that is in bounds.
+    fn scatter(&self, to: Destination, run: LaneRun, register: &[T]);
+}
+
+#[derive(Clone, Copy)]
+struct Destination<'a> {
+    memory: OperandMemory<'a>,
     array: MemRef,
-    to: LanePositions,
-    register: &[T],
-    combine: impl Fn(T, T) -> T + Copy,
-) {
-    let store_one =
-        |position, new| memory.update(array, position, 1, |old| old[0] = combine(old[0], new));
-    to.for_each_run(
-        register.len(),
-        #[inline(always)]
-        |run| {
+    positions: LanePositions<'a>,
+}
+
+struct Combining<F> {
+    arch: Arch,
+    combine: F,
+}
+
+impl<T: Pod, F: Fn(T, T) -> T + Copy + Send + Sync> RunLoops<T> for Combining<F> {
+    fn fold_into(&self, element: &mut T, lanes: &[T]) {
+        *element = (self.combine)(*element, fold(self.arch, lanes, self.combine));
+    }
+
+    fn zip_into(&self, elements: &mut [T], lanes: &[T]) {
+        vectorised(
+            self.arch,
+            #[inline(always)]
+            || {
+                for (old, &new) in elements.iter_mut().zip(lanes) {
+                    *old = (self.combine)(*old, new);
+                }
+            },
+        );
+    }
+
+    fn scatter(&self, to: Destination, run: LaneRun, register: &[T]) {
+        to.positions.for_each_lane(run, |lane, position| {
+            let combine = |old: &mut [T]| old[0] = (self.combine)(old[0], register[lane]);
+            to.memory.update(to.array, position, 1, combine);
+        });
+    }
+}
+
+#[inline(never)]
+fn store_op_with<T: Pod>(array: MemRef, loops: Box<dyn RunLoops<T>>) -> StoreOp {
+    Box::new(move |memory, positions, register| {
+        let register: &[T] = cast_slice(register);
+        positions.for_each_run(register.len(), |run| {
             let lanes = &register[run.first_lane..][..run.len];
-            let is_stored = match to.run_stride() {
-                Some(0) => store_one(run.first_position, fold(arch, lanes, combine)),
-                Some(1) => memory.update(array, run.first_position, run.len, |elements| {
-                    vectorised(
-                        arch,
-                        #[inline(always)]
-                        || {
-                            for (old, &new) in elements.iter_mut().zip(lanes) {
-                                *old = combine(*old, new);
-                            }
-                        },
-                    );
-                }),
+            let first = run.first_position;
+            let is_stored = match positions.run_stride() {
+                Some(0) => {
+                    memory.update(array, first, 1, |old| loops.fold_into(&mut old[0], lanes))
+                }
+                Some(1) => memory.update(array, first, run.len, |old| loops.zip_into(old, lanes)),
                 Some(_) | None => false,
             };
             // The run is strided or scattered, or some of it is out of bounds.
             if !is_stored {
-                to.for_each_lane(run, |lane, position| _ = store_one(position, register[lane]));
+                loops.scatter(Destination { memory, array, positions }, run, register);
             }
-        },
-    );
+        });
+    })
 }
 
 /// Combines all of `lanes`, of which there is at least one.

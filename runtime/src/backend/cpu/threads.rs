@@ -50,6 +50,16 @@ pub(super) fn parallel_for(
     cost: usize,
     body: impl Fn(Range<usize>) + Sync,
 ) {
+    share_out(parallelism, tasks, cost, &body);
+}
+
+/// Not generic, so that rayon's recursion is compiled once.
+fn share_out(
+    parallelism: Parallelism,
+    tasks: usize,
+    cost: usize,
+    body: &(dyn Fn(Range<usize>) + Sync),
+) {
     let chunks = match parallelism {
         Parallelism::Serial => 1,
         Parallelism::Pool(threads) => chunk_count(tasks, cost, threads),

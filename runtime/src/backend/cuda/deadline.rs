@@ -70,6 +70,7 @@ pub(super) fn within<T: Send + 'static>(
 }
 
 /// Must pass before every call to any driver, in `Drop` too.
+#[inline(never)]
 pub(super) fn may_call() -> Result<()> {
     if STARTER.get().is_some_and(|&starter| starter != std::process::id()) {
         return Err(minxla_toolchain::driver::forked());

@@ -149,6 +149,7 @@ impl Gpu {
     }
 
     /// Makes the context current on this thread, unless the GPU is lost.
+    #[inline(never)]
     pub(super) fn enter(&self) -> Result<ContextGuard<'_>> {
         may_call()?;
         self.health()?;

@@ -52,6 +52,7 @@ impl Number<'_> {
     }
 
     /// The constant of its type.
+    #[inline(never)]
     pub(super) fn like(self, value: f64) -> Self {
         let ty = self.value.ty();
         let value =
@@ -94,6 +95,7 @@ impl Number<'_> {
         self.cast(self.by_width(Type::F32, Type::F64))
     }
 
+    #[inline(never)]
     pub(super) fn convert(self, ty: Type, modifiers: &[Modifier]) -> Self {
         self.emit(|b, x| {
             if x.ty() == ty && modifiers.is_empty() { x } else { b.convert(ty, modifiers, x) }
@@ -105,6 +107,7 @@ impl Number<'_> {
         self.convert(self.value.ty(), &[mode])
     }
 
+    #[inline(never)]
     pub(super) fn abs(self) -> Self {
         self.emit(|b, x| b.op(Opcode::Abs, &[], &[x]))
     }
@@ -124,6 +127,7 @@ impl Number<'_> {
     }
 
     /// `self × factor + addend`, rounded once.
+    #[inline(never)]
     pub(super) fn fma(self, factor: Self, addend: Self) -> Self {
         self.emit(|b, x| b.mul_add(x, factor.value, addend.value))
     }
@@ -133,6 +137,7 @@ impl Number<'_> {
         self.emit(|b, x| b.op(Opcode::Mul, &[Modifier::Hi], &[x, other.value]))
     }
 
+    #[inline(never)]
     pub(super) fn is(self, relation: Modifier, other: Self) -> Self {
         self.emit(|b, x| b.compare(relation, x, other.value))
     }
@@ -149,6 +154,7 @@ impl Number<'_> {
         self.is(Modifier::Gt, self.like(bound))
     }
 
+    #[inline(never)]
     pub(super) fn select(self, then: Self, otherwise: Self) -> Self {
         self.emit(|b, condition| b.select(condition, then.value, otherwise.value))
     }

@@ -13,6 +13,7 @@ use crate::ops::{Attention, Precision};
 use crate::options::{WARP_SIZE, WARPGROUP_SIZE};
 use crate::{DType, GpuInfo};
 use minxla_ptx::Feature;
+use minxla_toolchain::CompactSort;
 use std::fmt;
 
 /// The rows of a warp: one atom's. With `mma.sync` it may have twice as many, which halves the reads
@@ -122,7 +123,7 @@ impl AttentionConfig {
                 }
             }
         }
-        configs.sort_by_cached_key(|config| config.cycles(view, gpu) as u64);
+        configs.order_by_key(|config| config.cycles(view, gpu) as u64);
         configs
     }
 

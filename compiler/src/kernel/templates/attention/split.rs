@@ -32,6 +32,7 @@ use crate::kernel::tile::pipeline::in_flight_bytes;
 use crate::ops::Precision;
 use crate::options::WARP_SIZE;
 use minxla_ptx::Type;
+use minxla_toolchain::CompactSort;
 
 const MAX_WARPS: usize = 4;
 /// The blocks that keep a multiprocessor's loads in flight between them. One with `fma` has half as
@@ -96,7 +97,7 @@ impl AttentionConfig {
             }
         }
         // The narrowest step that has enough in flight leaves room for the most blocks.
-        configs.sort_by_key(|config| {
+        configs.order_by_key(|config| {
             let bytes = config.columns * column_bytes(view);
             (bytes < in_flight_bytes(gpu), bytes.abs_diff(in_flight_bytes(gpu)))
         });

@@ -24,6 +24,7 @@ use crate::kernel::tile::copy::{MIN_ASYNC_BYTES, TileLoader};
 use crate::kernel::tile::shared::{TileLayout, TileReader, WGMMA_LINE_BYTES};
 use crate::options::{WARP_SIZE, WARPGROUP_SIZE};
 use minxla_ptx::Feature;
+use minxla_toolchain::CompactSort;
 use std::fmt;
 use std::rc::Rc;
 
@@ -210,7 +211,7 @@ impl<'g> ConfigFamily<'g> {
             let splits = (1..=unsplit.max_splits(policy, self.gpu)).map(|it| unsplit.split(it));
             configs.extend(splits.min_by_key(|config| model.cost(config)));
         }
-        configs.sort_by_key(|config| model.cost(config));
+        configs.order_by_key(|config| model.cost(config));
         configs
     }
 

@@ -12,6 +12,7 @@ use cranelift_codegen::ir::{InstBuilder, MemFlags, Value};
 use cranelift_frontend::Variable;
 use minxla_compiler::cpu::{Kernel, Opcode, Stage};
 use minxla_compiler::plan::{Launch, Step};
+use minxla_toolchain::CompactSort;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
@@ -50,7 +51,7 @@ impl Emitter<'_> {
         };
         let mut candidates =
             Vec::from_iter(usages.iter().filter(|(_, it)| it.is_scalar && it.is_written));
-        candidates.sort_by_key(|(_, usage)| Reverse(usage.weight));
+        candidates.order_by_key(|(_, usage)| Reverse(usage.weight));
         let alone = candidates
             .into_iter()
             .filter(|&(own, _)| usages.keys().all(|other| other == own || !overlaps(own, other)));
