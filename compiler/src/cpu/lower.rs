@@ -1,6 +1,7 @@
 //! Lowers a sweep from symbolic addresses and SSA form to what the interpreter runs.
 
 use super::builder::{IteratorKind, SweepBuilder, VirtualRegister};
+use super::horner::fuse_polynomials;
 use super::regalloc::{self, RegisterAssignment};
 use super::rows::{self, RegularAddress};
 use super::sweep::{AccessPattern, Instruction, Loop, Opcode, Sweep};
@@ -23,7 +24,8 @@ pub(super) fn lower(mut builder: SweepBuilder) -> Sweep {
         builder.variables.iter().any(|it| it.kind == IteratorKind::External);
 
     let regular = AddressLowering::run(builder, &vectorised);
-    let regular = rows::compute_once_for_each_row(regular, &vectorised);
+    let mut regular = rows::compute_once_for_each_row(regular, &vectorised);
+    fuse_polynomials(&mut regular);
     let RegisterAssignment { instructions, register_count } = regalloc::allocate(regular);
     let instructions = instructions.into_iter().map(|Instruction { opcode, args, result }| {
         let opcode = opcode.map_address(|it| access_pattern(it, &vectorised, variable_count));

@@ -22,6 +22,7 @@ mod contraction;
 mod conversion;
 mod elemental;
 mod gemm;
+mod horner;
 mod kernel;
 mod lower;
 mod partition;

@@ -114,6 +114,9 @@ pub enum Opcode<Address = AccessPattern> {
         /// is only ever selected, or converted to or from f32.
         dtype: DType,
     },
+    /// A polynomial of one f32, by Horner's rule with fused multiply-adds. The coefficients are the bits
+    /// of f32s, from the highest power down.
+    Polynomial(Vec<Scalar>),
     /// Spreads a register that has a lane for each row over all lanes.
     Repeat {
         /// The lanes of a row.
@@ -167,7 +170,7 @@ impl<Address> Opcode<Address> {
             Self::Iota(address) | Self::Load { address, .. } | Self::Store { address, .. } => {
                 Some(address)
             }
-            Self::Splat(_) | Self::Apply { .. } | Self::Repeat { .. } => None,
+            Self::Splat(_) | Self::Apply { .. } | Self::Polynomial(_) | Self::Repeat { .. } => None,
         }
     }
 
@@ -177,6 +180,7 @@ impl<Address> Opcode<Address> {
             Self::Iota(address) => Opcode::Iota(map(address)),
             Self::Load { memory, address } => Opcode::Load { memory, address: map(address) },
             Self::Apply { op, dtype } => Opcode::Apply { op, dtype },
+            Self::Polynomial(coefficients) => Opcode::Polynomial(coefficients),
             Self::Repeat { times } => Opcode::Repeat { times },
             Self::Store { memory, address, update } => {
                 Opcode::Store { memory, address: map(address), update }
@@ -189,6 +193,7 @@ impl<Address> Opcode<Address> {
             // A splat is not spread over the block.
             Self::Splat(_) => 0,
             Self::Iota(_) | Self::Apply { .. } | Self::Repeat { .. } => 1,
+            Self::Polynomial(coefficients) => coefficients.len() / 2,
             Self::Load { .. } | Self::Store { .. } => MEMORY_COST,
         }
     }

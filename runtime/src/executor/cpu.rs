@@ -48,6 +48,8 @@ impl CpuKernels {
         let is_long = total_weight(&plan.steps, &cost_of).is_none_or(|it| it >= LONG_RUN_COST);
         let mut all_steps = plan.steps.iter().flat_map(Step::preorder);
         let has_loop = all_steps.any(|it| matches!(it, Step::Repeat { .. } | Step::While { .. }));
+        let planned_bytes: usize = planned.iter().map(Kernel::host_bytes).sum();
+        let code_bytes: usize = kernels.iter().map(LoadedKernel::code_bytes).sum();
 
         #[cfg(feature = "cranelift")]
         let compile = |step: &Step| {
@@ -61,7 +63,7 @@ impl CpuKernels {
             is_queued: is_long && !has_loop,
             is_brief: !(is_long && has_loop),
             calls_host: plan.steps.iter().any(Step::calls_host),
-            host_bytes: planned.iter().map(Kernel::host_bytes).sum(),
+            host_bytes: planned_bytes + code_bytes,
             kernels,
         })
     }

@@ -4,7 +4,7 @@ use super::elementwise::{result_dtype, vector_op};
 use super::load;
 use super::operands::{LanePositions, OperandMemory};
 use super::scratch::{CACHE_LINE_BYTES, Scratch};
-use super::simd::{CHUNK_LANES, VectorOp, by_width};
+use super::simd::{CHUNK_LANES, VectorOp, by_width, polynomial};
 use super::store::{StoreOp, store_op};
 use crate::{Code, DType, Diagnostic, Result};
 use minxla_compiler::Scalar;
@@ -68,7 +68,7 @@ impl LoadedSweep {
             self.lanes.next_multiple_of(CHUNK_LANES) * size_of::<u64>() + REGISTER_PADDING_BYTES;
         let mut scratch = Scratch::take(self.register_count * register_bytes);
         let slots = scratch.chunks_exact_mut(register_bytes);
-        let mut registers = Vec::from_iter(slots.map(|storage| VectorRegister::new(storage, 0)));
+        let mut registers = Vec::from_iter(slots.map(VectorRegister::new));
 
         for _ in 0..tasks.len().saturating_mul(self.blocks_per_task) {
             let block =
@@ -156,8 +156,8 @@ struct VectorRegister<'m> {
 }
 
 impl<'m> VectorRegister<'m> {
-    fn new(storage: &'m mut [u8], element_bytes: usize) -> Self {
-        Self { storage, borrowed: None, lanes: 1, element_bytes }
+    fn new(storage: &'m mut [u8]) -> Self {
+        Self { storage, borrowed: None, lanes: 1, element_bytes: 0 }
     }
 
     /// Its lanes, rounded up to whole chunks.
@@ -230,6 +230,10 @@ impl DecodedInstruction {
                 let handler = Handler::Apply(vector_op(op, dtype).ok_or_else(unsupported)?);
                 (handler, result_dtype(op, dtype))
             }
+            Opcode::Polynomial(coefficients) => {
+                let floats = coefficients.iter().map(|it| f32::from_bits(it.bits() as u32));
+                (Handler::Apply(polynomial(floats.collect())), DType::F32)
+            }
             // Its elements have the width of its argument's, whatever that is.
             Opcode::Repeat { times } => (Handler::Repeat(times), DType::U8),
             Opcode::Store { memory: array, address: pattern, update } => {
@@ -241,9 +245,23 @@ impl DecodedInstruction {
     }
 
     fn execute<'m>(&self, block: &ActiveBlock<'_, 'm>, registers: &mut [VectorRegister<'m>]) {
-        // The result's storage leaves the register file, so that the arguments can be borrowed.
-        let storage = std::mem::take(&mut registers[self.result].storage);
-        let mut result = VectorRegister::new(storage, self.element_bytes);
+        if let Handler::Store { .. } = self.handler {
+            let value = &mut registers[self.args[0]];
+            debug_assert!(value.borrowed.is_none());
+            if value.lanes < block.lanes {
+                value.broadcast(block.lanes);
+            }
+        }
+        // The result is none of the arguments, so they can be borrowed together.
+        let (before, rest) = registers.split_at_mut(self.result);
+        let (result, after) = rest.split_first_mut().expect("the sweep has that register");
+        let register = |&number: &usize| {
+            before.get(number).unwrap_or_else(|| &after[number - self.result - 1])
+        };
+        result.borrowed = None;
+        result.lanes = 1;
+        result.element_bytes = self.element_bytes;
+
         match &self.handler {
             Handler::Splat(scalar) => {
                 result.storage[..size_of::<u64>()].copy_from_slice(&scalar.bits().to_le_bytes());
@@ -254,7 +272,7 @@ impl DecodedInstruction {
                 load::iota(pattern, origin, cast_slice_mut(result.lanes_mut()));
             }
             Handler::Load { array, pattern, may_borrow } => {
-                let from = block.positions(pattern, self.args.first().map(|&arg| &registers[arg]));
+                let from = block.positions(pattern, self.args.first().map(register));
                 result.lanes = block.lanes_for(pattern).max(from.offsets.len());
                 // Vector loops read whole chunks, which must not run past the borrowed elements.
                 if *may_borrow && !from.has_offsets() && result.lanes.is_multiple_of(CHUNK_LANES) {
@@ -266,8 +284,7 @@ impl DecodedInstruction {
             }
             Handler::Apply(apply) => {
                 // An operation of fewer than three arguments ignores the repeats of its last.
-                let arg =
-                    |position: usize| &registers[self.args[position.min(self.args.len() - 1)]];
+                let arg = |position: usize| register(&self.args[position.min(self.args.len() - 1)]);
                 let [a, b, c] = [arg(0), arg(1), arg(2)];
                 result.lanes = a.lanes.max(b.lanes).max(c.lanes);
                 let bytes = result.chunk_bytes();
@@ -278,7 +295,7 @@ impl DecodedInstruction {
                 );
             }
             Handler::Repeat(times) => {
-                let rows = &registers[self.args[0]];
+                let rows = register(&self.args[0]);
                 result.element_bytes = rows.element_bytes;
                 // A register of one row is uniform, and can stay so.
                 if rows.lanes > 1 {
@@ -287,13 +304,8 @@ impl DecodedInstruction {
                 load::repeat(rows.chunks(), *times, rows.element_bytes, result.lanes_mut());
             }
             Handler::Store { pattern, store } => {
-                let value = self.args[0];
-                debug_assert!(registers[value].borrowed.is_none());
-                if registers[value].lanes < block.lanes {
-                    registers[value].broadcast(block.lanes);
-                }
-                let to = block.positions(pattern, self.args.get(1).map(|&arg| &registers[arg]));
-                let lanes = &registers[value].storage[..block.lanes * self.element_bytes];
+                let to = block.positions(pattern, self.args.get(1).map(register));
+                let lanes = &register(&self.args[0]).storage[..block.lanes * self.element_bytes];
                 store(block.memory, to, lanes);
             }
         }
@@ -307,6 +319,5 @@ impl DecodedInstruction {
         if needs_filling {
             result.broadcast(CHUNK_LANES);
         }
-        registers[self.result] = result;
     }
 }

@@ -30,6 +30,13 @@ impl LoadedKernel {
         self.stages.iter().map(|stage| stage.cost).fold(0, usize::saturating_add)
     }
 
+    /// About how much memory its machine code takes.
+    pub fn code_bytes(&self) -> usize {
+        /// A few pages, and Cranelift's record of them.
+        const FUNCTION_BYTES: usize = 16 << 10;
+        FUNCTION_BYTES * self.stages.iter().filter(|stage| stage.code.is_compiled()).count()
+    }
+
     /// Runs it to the end.
     ///
     /// # Safety
@@ -62,6 +69,14 @@ enum StageCode {
 }
 
 impl StageCode {
+    fn is_compiled(&self) -> bool {
+        match self {
+            #[cfg(feature = "cranelift")]
+            Self::Compiled(_) => true,
+            _ => false,
+        }
+    }
+
     fn of_sweep(sweep: &Sweep) -> Result<Self> {
         // Loading it for the interpreter also checks that the CPU has all its instructions.
         let interpreted = LoadedSweep::new(sweep)?;

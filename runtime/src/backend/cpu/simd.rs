@@ -135,13 +135,9 @@ pub(super) fn transcendental(
     function: impl Fn(f32, f32) -> f32 + Send + Sync + 'static,
     fallback: Option<fn(f32, f32) -> f32>,
 ) -> VectorOp {
-    /// The f32s of an AVX-512 vector.
-    const LANES: usize = 16;
+    /// Two vectors of AVX-512. The function is one long chain, so a processor needs several at once.
+    const LANES: usize = 32;
     const MAX_SCALAR_LANES: usize = 3;
-    let mend = move |value: f32, a, b| match fallback {
-        Some(fallback) if value.is_nan() => fallback(a, b),
-        _ => value,
-    };
     let arch = Arch::new();
     Box::new(move |result, [a, b, _], lanes| {
         let result: &mut [f32] = cast_slice_mut(result);
@@ -153,11 +149,9 @@ pub(super) fn transcendental(
                 // A vector load would wait for the scalar stores that wrote so few lanes.
                 if lanes <= MAX_SCALAR_LANES {
                     for lane in 0..lanes {
-                        result[lane] =
-                            mend(function(a[0][lane], b[0][lane]), a[0][lane], b[0][lane]);
+                        result[lane] = function(a[0][lane], b[0][lane]);
                     }
-                    let first = result[0];
-                    return result[lanes..CHUNK_LANES].fill(first);
+                    return;
                 }
                 let vectors = result.as_chunks_mut::<LANES>().0[..lanes.div_ceil(LANES)].iter_mut();
                 for (index, result) in vectors.enumerate() {
@@ -165,21 +159,68 @@ pub(super) fn transcendental(
                     let a = &a[index.min(a.len() - 1)];
                     let b = &b[index.min(b.len() - 1)];
                     let mut local = [0.0; LANES];
-                    let mut has_nan = false;
                     for lane in 0..LANES {
                         local[lane] = function(a[lane], b[lane]);
-                        has_nan |= local[lane].is_nan();
                     }
                     *result = local;
-                    if fallback.is_some() && has_nan {
-                        for lane in 0..LANES.min(lanes - index * LANES) {
-                            result[lane] = mend(local[lane], a[lane], b[lane]);
-                        }
-                    }
                 }
             },
         );
+        if let Some(fallback) = fallback {
+            mend(&mut result[..lanes], a.as_flattened(), b.as_flattened(), fallback);
+        }
+        // A uniform result must fill its chunk.
+        if lanes == 1 {
+            let first = result[0];
+            result.fill(first);
+        }
     })
+}
+
+/// Replaces each NaN of `results` by what `fallback` makes of its arguments.
+#[inline(never)]
+fn mend(results: &mut [f32], a: &[f32], b: &[f32], fallback: fn(f32, f32) -> f32) {
+    // Unlike `any`, this vectorises.
+    let has_nan = results.iter().fold(false, |found, result| found | result.is_nan());
+    if has_nan {
+        for (lane, result) in results.iter_mut().enumerate().filter(|(_, it)| it.is_nan()) {
+            *result = fallback(a[lane.min(a.len() - 1)], b[lane.min(b.len() - 1)]);
+        }
+    }
+}
+
+/// A polynomial of the first register by Horner's rule, whose sums stay in vector registers. The
+/// `coefficients` start with the highest power.
+pub(super) fn polynomial(coefficients: Vec<f32>) -> VectorOp {
+    let arch = Arch::new();
+    Box::new(move |result, [x, ..], _| {
+        let (result, x) = (cast_slice_mut(result), cast_slice(x));
+        arch.dispatch(Horner { coefficients: &coefficients, x, result });
+    })
+}
+
+struct Horner<'a> {
+    coefficients: &'a [f32],
+    x: &'a [[f32; CHUNK_LANES]],
+    result: &'a mut [[f32; CHUNK_LANES]],
+}
+
+impl WithSimd for Horner<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) {
+        for (result, x) in self.result.iter_mut().zip(self.x) {
+            let mut sums = [self.coefficients[0]; CHUNK_LANES];
+            for &coefficient in &self.coefficients[1..] {
+                let vectors = S::as_mut_simd_f32s(&mut sums).0;
+                for (sum, &x) in vectors.iter_mut().zip(S::as_simd_f32s(x).0) {
+                    *sum = simd.mul_add_f32s(*sum, x, simd.splat_f32s(coefficient));
+                }
+            }
+            *result = sums;
+        }
+    }
 }
 
 /// A scalar loop, for a function that has no vector instruction. It skips the lanes not in use.

@@ -5,8 +5,8 @@
 //! loop, with its branches and inner loops, becomes one [function](CompiledLoop). Small sweeps are
 //! inlined into it, and it calls back for any other stage.
 //!
-//! The interpreter is also slow at elements that are not neighbours in memory. A large sweep with many
-//! of those, such as a histogram or a batch of tiny products, becomes [a function](CompiledSweep) too.
+//! The interpreter is also slow at elements that are not neighbours in memory, and it cannot overlap
+//! loads with arithmetic. So most large sweeps become [a function](CompiledSweep) too.
 //!
 //! | Module | Its job |
 //! |---|---|

@@ -1,9 +1,10 @@
 //! The cost model that chooses between machine code and the interpreter.
 //!
-//! Costs are cycles for each point of a sweep, on a processor with AVX-512. They are estimates.
+//! Costs are cycles for each point of a sweep. They are estimates, and the same for every processor, since
+//! the choice decides the order of a sum.
 
 use super::arithmetic::{is_half, needs_routine};
-use minxla_compiler::cpu::{Instruction, Kernel, Opcode, Stage, Sweep};
+use minxla_compiler::cpu::{Instruction, Kernel, Opcode, Stage, Sweep, Update};
 use minxla_compiler::ops::Elementwise;
 use minxla_compiler::plan::Step;
 
@@ -24,13 +25,19 @@ const MAX_INSTRUCTIONS: usize = 1024;
 const DISPATCH: f64 = 30.0;
 /// Starting on a run of neighbouring elements.
 const RUN: f64 = 20.0;
-const INTERPRETED_LANE: f64 = 0.1;
+const INTERPRETED_LANE: f64 = 0.2;
+/// A lane of a run. The interpreter waits for a whole run, where compiled code computes meanwhile.
+const INTERPRETED_ACCESS_LANE: f64 = 0.4;
 /// A lane that the interpreter loads or stores by itself.
 const INTERPRETED_ELEMENT: f64 = 2.0;
 const COMPILED_SCALAR: f64 = 0.3;
 const COMPILED_VECTOR_LANE: f64 = 0.15;
 /// What a lane adds by going through memory to a routine.
-const ROUTINE_LANE: f64 = 2.0;
+const ROUTINE_LANE: f64 = 1.0;
+/// A compiled scan waits for each total in turn, where the interpreter has several in flight.
+const SERIAL_SCAN_LANE: f64 = 1.0;
+/// A 16-bit float is converted by integer arithmetic, lane by lane.
+const HALF_CONVERSION_LANE: f64 = 3.0;
 
 pub(super) fn is_worth_inlining(sweep: &Sweep) -> bool {
     let points = sweep.points();
@@ -104,6 +111,9 @@ fn lane_saving(instruction: &Instruction, row: usize, has_varying_offsets: bool)
     };
     match &instruction.opcode {
         Opcode::Splat(_) => 0.0,
+        Opcode::Polynomial(coefficients) => {
+            INTERPRETED_LANE - compiled(size_of::<f32>()) * (coefficients.len() - 1) as f64
+        }
         Opcode::Repeat { times } => RUN / *times as f64,
         Opcode::Iota(pattern) => {
             INTERPRETED_LANE + (RUN / pattern.run_length as f64).min(INTERPRETED_ELEMENT)
@@ -112,16 +122,17 @@ fn lane_saving(instruction: &Instruction, row: usize, has_varying_offsets: bool)
         &Opcode::Apply { op, dtype } if needs_routine(op, dtype) => {
             -ROUTINE_LANE * (16.0 / row as f64).max(1.0)
         }
-        // A 16-bit float is converted by integer arithmetic, lane by lane.
         &Opcode::Apply { op: Elementwise::Convert(to), dtype } if is_half(dtype) || is_half(to) => {
-            -ROUTINE_LANE
+            -HALF_CONVERSION_LANE
         }
         Opcode::Apply { dtype, .. } => INTERPRETED_LANE - compiled(dtype.bytes()),
+        Opcode::Store { update: Update::Cumulate(_), .. } => -SERIAL_SCAN_LANE,
         Opcode::Load { memory, address } | Opcode::Store { memory, address, .. } => {
             if has_varying_offsets || address.run_length == 1 || !matches!(address.stride, 0 | 1) {
                 return INTERPRETED_ELEMENT - 2.0 * COMPILED_SCALAR;
             }
-            INTERPRETED_LANE + RUN / address.run_length as f64 - compiled(memory.dtype.bytes())
+            INTERPRETED_ACCESS_LANE + RUN / address.run_length as f64
+                - compiled(memory.dtype.bytes())
         }
     }
 }

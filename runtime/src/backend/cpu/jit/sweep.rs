@@ -9,11 +9,13 @@ use super::arithmetic::needs_routine;
 use super::emitter::Emitter;
 use super::host::Location;
 use super::lanes::{Lanes, VECTOR_LANES, packs};
+use crate::DType;
 use crate::backend::cpu::simd::CHUNK_LANES;
 use cranelift_codegen::ir::InstBuilder;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_frontend::Variable;
 use minxla_compiler::cpu::{AccessPattern, Instruction, Loop, MemRef, Opcode, Sweep, Update};
+use minxla_compiler::ops::Elementwise;
 
 /// The lanes of a group. More would not fit the registers.
 const GROUP_LANES: usize = 2 * VECTOR_LANES;
@@ -254,6 +256,14 @@ impl<'s> Nest<'s> {
                 e.load(&self.access(*memory, address, args.first().copied(), lanes))
             }
             &&Opcode::Apply { op, dtype } => e.apply(op, dtype, &args, lanes),
+            Opcode::Polynomial(coefficients) => {
+                let mut sum = Lanes::Uniform(e.constant(coefficients[0]));
+                for &coefficient in &coefficients[1..] {
+                    let addend = Lanes::Uniform(e.constant(coefficient));
+                    sum = e.apply(Elementwise::Fma, DType::F32, &[&sum, args[0], &addend], lanes);
+                }
+                sum
+            }
             Opcode::Repeat { .. } => args[0].clone(),
             Opcode::Store { memory, address, update } => {
                 match (self.partials[position], *update) {
