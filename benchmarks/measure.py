@@ -19,7 +19,6 @@ import shutil
 import statistics
 import subprocess
 import sys
-import sysconfig
 import tempfile
 import time
 from collections.abc import Callable
@@ -41,9 +40,9 @@ os.environ["JAX_PLATFORMS"] = "cuda" if (ARGS.verb, ARGS.device) == ("time", "cu
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 
 # JAX reads the variables above when it is imported.
+import h100
 import jax
 import numpy as np
-from jax.experimental import topologies
 from safetensors.flax import load_file, save_file
 
 # Relative L2 error allowed in each output. Integers must be equal.
@@ -159,9 +158,7 @@ def hlo_cost(text: str, computation: str) -> tuple[int, int]:
 
 
 def plan(name: str) -> dict[str, Any]:
-    config = (HERE / "h100.txtpb").read_text()
-    h100 = topologies.get_topology_desc("h100", "cuda", target_config=config, topology="1x1x1")
-    where = jax.sharding.make_single_device_sharding(h100.devices[0])
+    where = jax.sharding.make_single_device_sharding(h100.devices()[0])
     function, args = flatten(name)
     lowered = function.lower(
         *(jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=where) for a in args)
@@ -182,7 +179,7 @@ def plan(name: str) -> dict[str, Any]:
 
 def our_plan(name: str) -> dict[str, Any]:
     """minxla's plan, assembled by the ptxas that XLA uses and timed as a whole process."""
-    os.environ["MINXLA_PTXAS"] = f"{sysconfig.get_path('purelib')}/nvidia/cuda_nvcc/bin/ptxas"
+    h100.share_ptxas()
     with tempfile.TemporaryDirectory() as scratch:
         start = time.perf_counter()
         flags = ["--target", "sm_90", "--emit", "cubin", "--no-cache", "--json"]

@@ -22,7 +22,6 @@ import runpy
 import statistics
 import subprocess
 import sys
-import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,8 +29,8 @@ from typing import Any, NamedTuple
 os.environ["JAX_PLATFORMS"] = "cpu"
 
 # JAX reads the variable above when it is imported.
+import h100
 import jax
-from jax.experimental import topologies
 
 HERE = Path(__file__).parent
 MINXLA = os.environ.get("MINXLA", "minxla")
@@ -194,9 +193,7 @@ def lower(name: str, sharding: Any = None) -> Any:
 
 
 def xla(name: str) -> dict[str, float]:
-    config = (HERE / "h100.txtpb").read_text()
-    h100 = topologies.get_topology_desc("h100", "cuda", target_config=config, topology="1x1x1")
-    lowered = lower(name, jax.sharding.make_single_device_sharding(h100.devices[0]))
+    lowered = lower(name, jax.sharding.make_single_device_sharding(h100.devices()[0]))
     start = cpu_seconds()
     compiled = lowered.compile()
     seconds = cpu_seconds() - start
@@ -242,7 +239,7 @@ def main() -> None:
     models, tsv = runpy.run_path(str(args.models)), args.models.with_suffix(".tsv")
     LARGE.update(models["LARGE"])
     CAUSAL.update(models["CAUSAL"])
-    os.environ["MINXLA_PTXAS"] = f"{sysconfig.get_path('purelib')}/nvidia/cuda_nvcc/bin/ptxas"
+    h100.share_ptxas()
     text = tsv.read_text().splitlines() if tsv.exists() else []
     rows = csv.DictReader((it for it in text if not it.startswith("#")), delimiter="\t")
     table = {row.pop("workload"): {key: float(it) for key, it in row.items()} for row in rows}

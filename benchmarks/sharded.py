@@ -12,7 +12,6 @@ import os
 import re
 import subprocess
 import sys
-import sysconfig
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -20,9 +19,9 @@ from typing import Any
 os.environ["JAX_PLATFORMS"] = "cpu"
 
 # JAX reads the variable above when it is imported.
+import h100
 import jax
 import numpy as np
-from jax.experimental import topologies
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from large import LARGE
 from plan_large import HERE, MINXLA, cpu_seconds, size
@@ -32,11 +31,7 @@ COLLECTIVE = r"(all-reduce|all-gather|reduce-scatter|all-to-all|collective-permu
 
 
 def lower(count: int) -> Any:
-    config = (HERE / "h100.txtpb").read_text()
-    h100s = topologies.get_topology_desc(
-        "h100", "cuda", target_config=config, topology=f"1x{count // 8}x8"
-    )
-    mesh = Mesh(np.array(h100s.devices), "devices")
+    mesh = Mesh(np.array(h100.devices(count)), "devices")
 
     def sharded(array: Any) -> Any:
         sharding = NamedSharding(mesh, PartitionSpec(*["devices"][: array.ndim]))
@@ -82,7 +77,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dir", type=Path)
     folder = parser.parse_args().dir
-    os.environ["MINXLA_PTXAS"] = f"{sysconfig.get_path('purelib')}/nvidia/cuda_nvcc/bin/ptxas"
+    h100.share_ptxas()
     os.environ["PYTHONPATH"] = str(HERE.parent / "pjrt/python")
     print("Each figure is minxla's/XLA's.")
     for count in 8, 64:

@@ -8,17 +8,15 @@ seconds of all cores together. The binary is $MINXLA, or minxla on PATH.
 
 import argparse
 import json
-import os
 import subprocess
-import sysconfig
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import h100
 import jax
 import jax.numpy as jnp
-from jax.experimental import topologies
-from plan_large import HERE, MINXLA, cpu_seconds
+from plan_large import MINXLA, cpu_seconds
 
 RUNS = 3
 
@@ -97,10 +95,8 @@ def main() -> None:
     parser.add_argument("dir", type=Path)
     parser.add_argument("names", nargs="*")
     args = parser.parse_args()
-    os.environ["MINXLA_PTXAS"] = f"{sysconfig.get_path('purelib')}/nvidia/cuda_nvcc/bin/ptxas"
-    config = (HERE / "h100.txtpb").read_text()
-    h100 = topologies.get_topology_desc("h100", "cuda", target_config=config, topology="1x1x1")
-    sharding = jax.sharding.make_single_device_sharding(h100.devices[0])
+    h100.share_ptxas()
+    sharding = jax.sharding.make_single_device_sharding(h100.devices()[0])
     for function in PROGRAMS:
         name = function.__name__
         if name in args.names or not args.names:

@@ -8,7 +8,8 @@ use minxla::{Code, Diagnostic, Result};
 use std::ffi::c_void;
 use std::sync::Mutex;
 
-/// Takes a program and its length. It reports the partitioned one as text, or else why there is none.
+/// Takes a program and its length. It reports the partitioned one as text, or else why there is none:
+/// a line of cause, any of evidence, and perhaps a last that starts with `fix: `.
 type Partitioner = unsafe extern "C" fn(*const u8, usize, Report, *mut c_void) -> u32;
 
 static PARTITIONER: Mutex<Option<Partitioner>> = Mutex::new(None);
@@ -33,9 +34,9 @@ pub fn partition(program: &[u8]) -> Result<Vec<u8>> {
     {
         return Ok(text.into());
     }
-    let mut lines = text.lines();
-    let message =
-        format!("the program cannot be partitioned: {}", lines.next().unwrap_or_default());
-    Err(lines.fold(Diagnostic::new(Code::ProgramUnsupported, message), Diagnostic::with_evidence)
-        .with_fix("write that part with `shard_map`, or replicate its operands with `with_sharding_constraint`"))
+    let usual_fix = "write that part with `shard_map`, or replicate its operands with `with_sharding_constraint`";
+    let (account, fix) = text.rsplit_once("\nfix: ").unwrap_or((&text, usual_fix));
+    let (why, evidence) = account.split_once('\n').unwrap_or((account, ""));
+    let message = format!("the program cannot be partitioned: {why}");
+    Err(Diagnostic::new(Code::ProgramUnsupported, message).with_evidence(evidence).with_fix(fix))
 }

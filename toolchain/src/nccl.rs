@@ -4,6 +4,7 @@ use crate::elf::Binary;
 use crate::search::Search;
 use crate::survey::{self, Survey};
 use crate::{Candidate, Choice, Code, Diagnostic, Platform, Result, Settings, Severity, Version};
+use std::time::Duration;
 
 /// The first with communicators that never block, without which a lost rank is a hang.
 const OLDEST: Version = Version(2, 14, 0);
@@ -150,6 +151,16 @@ pub fn broken_peer_access(symptom: &str) -> Diagnostic {
     Diagnostic::new(Code::NcclPeerAccess, format!("every rank has started a collective, and it {symptom}"))
         .with_evidence("PCI Access Control Services or an IOMMU can break direct access between cards")
         .with_fix("`export NCCL_P2P_DISABLE=1`, and between machines NCCL_IB_DISABLE=1; for full speed, turn ACS and the IOMMU off")
+}
+
+/// The error for a `group` whose members have all been told of each other, and have not met.
+pub fn unreachable_ranks(group: &[usize], waited: Duration) -> Diagnostic {
+    let message = format!("the ranks {group:?} have not found each other in {waited:.0?}");
+    Diagnostic::new(Code::NcclNetwork, message)
+        .with_evidence(
+            "NCCL may have chosen an interface such as docker0, or a firewall may be in the way",
+        )
+        .with_fix(NAME_THE_INTERFACE)
 }
 
 #[cfg(test)]

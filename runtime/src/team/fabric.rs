@@ -12,7 +12,8 @@ use crate::backend::cuda::{Flight, Link};
 use crate::executor::IsCancelled;
 use crate::{Code, Device, Diagnostic, Result, lock};
 use minxla_nccl::{Call, Communicator, Element, UniqueId};
-use minxla_toolchain::nccl::broken_peer_access;
+use minxla_toolchain::nccl::{broken_peer_access, unreachable_ranks};
+use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
@@ -58,6 +59,12 @@ struct Watched {
     number: u64,
     /// When it was first seen to wait for nothing but other ranks.
     since: Option<Instant>,
+}
+
+/// How a collective has gone wrong.
+enum Symptom {
+    Overdue,
+    Failed(Diagnostic),
 }
 
 impl Fabric {
@@ -166,14 +173,19 @@ impl Fabric {
         let port = &self.ports[&id];
         let channel = lock(&port.channels)[group].clone();
         let number = channel.started.fetch_add(1, Ordering::Relaxed) + 1;
-        let patience =
-            |waited| if waited > self.roster.timeout { Err(self.stall()) } else { self.health() };
+        let is_overdue = Cell::new(false);
+        let patience = |waited| {
+            is_overdue.set(waited > self.roster.timeout);
+            if is_overdue.get() { Err(self.stall()) } else { self.health() }
+        };
         let started = match &mut *lock(&channel.communicator) {
             // SAFETY: the caller's.
             Some(communicator) => unsafe { port.link.start(communicator, calls, &patience) },
             None => Err(self.stall()),
         };
-        let flight = Arc::new(started.map_err(|error| self.blame(error, group, number))?);
+        let symptom =
+            |error| if is_overdue.get() { Symptom::Overdue } else { Symptom::Failed(error) };
+        let flight = Arc::new(started.map_err(|error| self.blame(symptom(error), group, number))?);
         lock(&port.watched).push_back(Watched {
             flight: flight.clone(),
             channel,
@@ -228,11 +240,15 @@ impl Fabric {
             let health =
                 unused.as_mut().and_then(|it| it.as_mut()).map_or(Ok(()), Communicator::check);
             drop(unused);
-            let overdue = if waited > self.roster.timeout { Err(self.stall()) } else { Ok(()) };
-            match health.and(overdue) {
-                Ok(()) => is_busy = true,
-                Err(error) => _ = self.abandon(self.blame(error, &channel.group, number)),
-            }
+            let symptom = match health {
+                Err(error) => Symptom::Failed(error),
+                Ok(()) if waited > self.roster.timeout => Symptom::Overdue,
+                Ok(()) => {
+                    is_busy = true;
+                    continue;
+                }
+            };
+            self.abandon(self.blame(symptom, &channel.group, number));
         }
         is_busy
     }
@@ -247,7 +263,7 @@ impl Fabric {
     }
 
     /// The rank that is to blame for the `symptom` of the collective with this `number` in `group`, if any is.
-    fn blame(&self, symptom: Diagnostic, group: &[usize], number: u64) -> Diagnostic {
+    fn blame(&self, symptom: Symptom, group: &[usize], number: u64) -> Diagnostic {
         if let Err(earlier) = self.health() {
             return earlier;
         }
@@ -263,14 +279,14 @@ impl Fabric {
             }
         }
         // Before the deadline, it is no fault to be behind.
-        if symptom != self.stall() {
-            return symptom;
+        if let Symptom::Failed(error) = symptom {
+            return error;
         }
         match counts.iter().find(|(_, theirs, count)| theirs == group && *count < number) {
             Some((id, ..)) => {
                 never_arrived(&format!("rank {id}"), "come to a collective", self.roster.timeout)
             }
-            None => symptom,
+            None => self.stall(),
         }
     }
 }
@@ -289,13 +305,6 @@ fn watch(fabric: &Weak<Fabric>) {
     while fabric.upgrade().map(|fabric| fabric.inspect()).is_some() {
         std::thread::sleep(TICK);
     }
-}
-
-/// The error for a `group` whose members have all been told of each other, and have not met.
-fn unreachable_ranks(group: &[usize], waited: Duration) -> Diagnostic {
-    Diagnostic::new(Code::NcclNetwork, format!("the ranks {group:?} have not found each other in {waited:.0?}"))
-        .with_evidence("NCCL may have chosen an interface such as docker0, or a firewall may be in the way")
-        .with_fix("set NCCL_SOCKET_IFNAME to an interface of `ip -brief address` that all the machines can reach")
 }
 
 impl Port {

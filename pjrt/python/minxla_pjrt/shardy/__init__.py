@@ -66,7 +66,7 @@ def run(passes: str, module: Any, count: int) -> None:
         pipeline = f"builtin.module({passes.replace('COUNT', str(count))})"
         manager = passmanager.PassManager.parse(pipeline)
     except ValueError as error:
-        raise Refusal(f"this jaxlib's Shardy is too old, so upgrade JAX\n{error}") from None
+        raise Refusal(f"this jaxlib's Shardy is too old\n{error}", fix="upgrade JAX") from None
     manager.run(module)
 
 

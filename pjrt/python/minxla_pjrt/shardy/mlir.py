@@ -12,7 +12,10 @@ stablehlo: Any = import_module("jaxlib.mlir.dialects.stablehlo")
 
 
 class Refusal(Exception):
-    """Why a program cannot be partitioned."""
+    """Why a program cannot be partitioned. The plugin looks for a line that has a `fix`."""
+
+    def __init__(self, why: str, fix: str | None = None) -> None:
+        super().__init__(f"{why}\nfix: {fix}" if fix else why)
 
 
 def operations(operation: Any) -> Iterator[Any]:

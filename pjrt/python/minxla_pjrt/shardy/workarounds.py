@@ -22,44 +22,58 @@ def decompose(composite: Any) -> None:
 
 def protect(operation: Any) -> None:
     """Keeps whole the axes along which Shardy would cut an operation and get another result."""
-    attributes = operation.attributes
-    count = len(operation.operands) + len(operation.results)
-    if operation.name == "stablehlo.rng_bit_generator":
-        pin(operation, [[]] * count)
-    elif operation.name == "stablehlo.convolution":
-        # It is wrong for a gradient's windows, and for groups of features.
-        axes = stablehlo.ConvDimensionNumbers(attributes["dimension_numbers"])
-        groups = (attributes[f"{kind}_group_count"].value for kind in ("feature", "batch"))
+    match operation.name:
+        case "stablehlo.rng_bit_generator":
+            pin_alike(operation, [])
+        case "stablehlo.convolution":
+            protect_convolution(operation)
+        case "stablehlo.slice" | "stablehlo.pad" | "stablehlo.concatenate":
+            protect_short_axes(operation)
+        case "stablehlo.custom_call":
+            protect_custom_call(operation)
+
+
+def protect_convolution(convolution: Any) -> None:
+    """Shardy is wrong for a gradient's windows, and for groups of features."""
+    attributes = convolution.attributes
+    axes = stablehlo.ConvDimensionNumbers(attributes["dimension_numbers"])
+    if attributes["feature_group_count"].value > 1:
+        cut = [[axes.input_batch_dimension], [], [axes.output_batch_dimension]]
+    elif attributes["batch_group_count"].value > 1:
+        cut = [[axes.input_feature_dimension], [axes.kernel_input_feature_dimension], []]
+    else:
         cut = [
             [axes.input_batch_dimension, axes.input_feature_dimension],
             [axes.kernel_output_feature_dimension, axes.kernel_input_feature_dimension],
             [axes.output_batch_dimension, axes.output_feature_dimension],
         ]
-        match [count > 1 for count in groups]:
-            case [True, _]:
-                cut = [cut[0][:1], [], cut[2][:1]]
-            case [_, True]:
-                cut = [cut[0][1:], cut[1][1:], []]
-        pin(operation, cut)
-    elif operation.name in ("stablehlo.slice", "stablehlo.pad", "stablehlo.concatenate"):
-        # It loses track of which device has an only element, and fails on none or on gaps.
-        shapes = [value.type.shape for value in (*operation.operands, *operation.results)]
-        gaps = attributes.get("interior_padding") or [0] * len(shapes[0])
-        lengths = zip(*filter(None, shapes), strict=True)
-        are_safe = [
-            not gap and (min(it) > 1 or len(set(it)) == 1) for gap, it in zip(gaps, lengths)
-        ]
-        if not all(are_safe):
-            pin(operation, [[axis for axis, is_safe in enumerate(are_safe) if is_safe]] * count)
-    elif operation.name == "stablehlo.custom_call":
-        if attributes["call_target_name"].value in ("Sharding", "SPMDFullToShardShape"):
-            raise Refusal("it is annotated for GSPMD, so leave jax_use_shardy_partitioner on")
-        # One with a sharding has its device, and one with no result is within `shard_map`.
-        if operation.results and "sdy.sharding" not in attributes:
-            # JAX's rule for linear algebra lets the matrices of a batch be spread.
-            marks = attributes.get("mhlo.frontend_attributes")
-            batch = int(marks["num_batch_dims"].value) if marks and "num_batch_dims" in marks else 0
-            pin(operation, [list(range(batch))] * count)
+    pin(convolution, cut)
+
+
+def protect_short_axes(operation: Any) -> None:
+    """Shardy loses track of which device has an only element, and fails on none or on gaps."""
+    shapes = [value.type.shape for value in (*operation.operands, *operation.results)]
+    gaps = operation.attributes.get("interior_padding") or [0] * len(shapes[0])
+    lengths = zip(*filter(None, shapes), strict=True)
+    are_safe = [not gap and (min(it) > 1 or len(set(it)) == 1) for gap, it in zip(gaps, lengths)]
+    if not all(are_safe):
+        pin_alike(operation, [axis for axis, is_safe in enumerate(are_safe) if is_safe])
+
+
+def protect_custom_call(call: Any) -> None:
+    attributes = call.attributes
+    if attributes["call_target_name"].value in ("Sharding", "SPMDFullToShardShape"):
+        raise Refusal("it is annotated for GSPMD", fix="leave jax_use_shardy_partitioner on")
+    # One with a sharding has its device, and one with no result is within `shard_map`.
+    if call.results and "sdy.sharding" not in attributes:
+        # JAX's rule for linear algebra lets the matrices of a batch be spread.
+        marks = attributes.get("mhlo.frontend_attributes")
+        batch = int(marks["num_batch_dims"].value) if marks and "num_batch_dims" in marks else 0
+        pin_alike(call, list(range(batch)))
+
+
+def pin_alike(operation: Any, cut: list[int]) -> None:
+    pin(operation, [cut] * (len(operation.operands) + len(operation.results)))
 
 
 def has_axes(value: Any) -> bool:
