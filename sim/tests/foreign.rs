@@ -71,6 +71,41 @@ fn lanes_learn_of_each_other() {
 }
 
 #[test]
+fn a_comparison_may_set_two_predicates() {
+    for (compare, expected) in [
+        ("setp.lt.s32 %p|%q, -1, 2;", [1, 0]),
+        ("setp.lt.u32 %p|%q, -1, 2;", [0, 1]),
+        ("setp.lt.f32 %p|%q, 0f7FC00000, 0f3F800000;", [0, 1]),
+        ("setp.eq.u32 %p, 0, 1; setp.lt.and.s32 %p|%q, 3, 2, %p;", [0, 0]),
+        ("setp.eq.u32 %p, 0, 1; setp.lt.xor.s32 %p|%q, 3, 2, !%p;", [1, 0]),
+        // The low halves are 1 and 2, and the high ones 2 and 1.
+        (
+            "mov.b32 %r2, 0x40003c00; mov.b32 %r3, 0x3c004000; setp.lt.f16x2 %p|%q, %r2, %r3;",
+            [1, 0],
+        ),
+        ("mov.b32 %r2, 0x40003f80; setp.eq.bf16x2 %p|%q, %r2, %r2;", [1, 1]),
+    ] {
+        let body = format!(
+            ".reg .pred %q; {compare} selp.u32 %r0, 1, 0, %p; selp.u32 %r1, 1, 0, %q;
+            st.global.v2.u32 [%b], {{%r0, %r1}};"
+        );
+        assert_eq!(launch("", &body, 1, 1).unwrap()[..2], expected, "{compare}");
+    }
+}
+
+#[test]
+fn an_indirect_branch_takes_each_lane_to_its_case() {
+    let body = "mov.u32 %r0, %tid.x; mov.u32 %r1, 9; setp.ne.u32 %p, %r0, 3;
+        cases: .branchtargets B, A, B; @%p brx.idx %r0, cases; bra END;
+        A: mov.u32 %r1, 10; bra END;
+        B: add.u32 %r1, %r0, 20;
+        END: mad.wide.u32 %b, %r0, 4, %b; st.global.u32 [%b], %r1;";
+    assert_eq!(launch("", body, 1, 4).unwrap()[..4], [20, 10, 22, 9]);
+    assert!(launch("", body, 1, 5).unwrap_err().message().contains("trap"));
+    assert_eq!(launch("", "brx.idx %r0, cases;", 1, 1).unwrap_err().code(), Code::PtxInvalid);
+}
+
+#[test]
 fn calls_pass_registers_and_parameters_and_may_diverge() {
     let functions = "
         .func (.param .b32 out) triple(.param .b32 x);
@@ -100,7 +135,6 @@ fn what_is_valid_and_not_implemented_is_unsupported() {
         (".global .u32 t[4];", "ld.global.u32 %r0, t[1];"),
         ("", ".reg .b128 %q;"),
         ("", "mov.u32 %r0, %clock;"),
-        ("", "setp.lt.u32 %p|%p, 1, 2;"),
         ("", "ld.global.L2::cache_hint.u32 %r0, [%b], %b;"),
         ("", "vadd.u32.u32.u32 %r0, %r1.b0, %r2;"),
     ] {

@@ -491,7 +491,7 @@ codes! {
     PtxInvalid = "ptx-invalid",
     /// PTX uses something that the simulator does not know.
     ///
-    /// It refuses what it cannot model exactly, such as textures, indirect branches and
+    /// It refuses what it cannot model exactly, such as textures, indirect calls and
     /// `printf`. The kernel may be fine on the device `cuda`.
     PtxUnsupported = "ptx-unsupported",
     /// A launch does not fit its kernel or the device.

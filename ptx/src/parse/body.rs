@@ -4,13 +4,15 @@ use super::names::{Binding, Names, Scope};
 use super::{Globals, declaration, list, ty, vector_width};
 use crate::lex::Tokens;
 use crate::{
-    Instruction, Kernel, Label, Modifier, Opcode, Operand, Space, Statement, Type, Variable,
+    Instruction, Kernel, Label, Modifier, Opcode, Operand, Reg, Space, Statement, Type, Variable,
 };
 use minxla_toolchain::Result;
 use std::collections::{HashMap, HashSet};
 
 /// Bounds what a declaration can make a consumer allocate.
 const MAX_REGISTERS: u32 = 1 << 20;
+/// Calls that double at each level would never end.
+const MAX_STATEMENTS: usize = 1 << 21;
 
 /// A kernel that is being read.
 pub(super) struct Body<'a, 'b> {
@@ -69,6 +71,10 @@ impl<'a, 'b> Body<'a, 'b> {
                     }
                 }
                 name if self.tokens.eat(":") => {
+                    if self.tokens.eat(".branchtargets") {
+                        self.branch_targets(name)?;
+                        continue;
+                    }
                     self.names.innermost().defined_labels.insert(name);
                     self.kernel.body.push(Statement::Label(self.names.label(name)));
                 }
@@ -145,6 +151,9 @@ impl<'a, 'b> Body<'a, 'b> {
         if matches!(word, "call" | "call.uni") {
             return self.call(guard, line);
         }
+        if matches!(word, "brx.idx" | "brx.idx.uni") {
+            return self.indirect_branch(guard, line);
+        }
         let mut parts = Vec::from_iter(word.split('.'));
         while self.tokens.peek().starts_with('.') {
             parts.push(&self.tokens.next()[1..]);
@@ -179,7 +188,29 @@ impl<'a, 'b> Body<'a, 'b> {
                 *modifier = Modifier::Local;
             }
         }
+        self.emit(instruction, line);
+        Ok(())
+    }
+
+    pub fn emit(&mut self, instruction: Instruction, line: u32) {
         self.kernel.body.push(Statement::Instruction(instruction, line));
+    }
+
+    /// A label that the caller is to place, and that threads go to at once if `guard` fails in them.
+    pub fn skip_unless(&mut self, guard: Option<(Reg, bool)>, line: u32) -> Label {
+        let after = self.names.new_label();
+        if let Some((predicate, wanted)) = guard {
+            let skip = Instruction::new(Opcode::Bra, &[], &[], [Operand::Label(after)]);
+            self.emit(Instruction { guard: Some((predicate, !wanted)), ..skip }, line);
+        }
+        after
+    }
+
+    /// Fails if the kernel has no room for this many `more` statements.
+    pub fn check_size(&self, more: usize) -> Result<()> {
+        if self.kernel.body.len() + more > MAX_STATEMENTS {
+            return Err(self.tokens.unsupported("so many inlined calls or indirect branches"));
+        }
         Ok(())
     }
 

@@ -8,8 +8,6 @@ use crate::{Class, Instruction, Modifier, Opcode, Operand, Reg, Space, Statement
 use minxla_toolchain::Result;
 
 const MAX_DEPTH: usize = 64;
-/// Calls that double at each level would never end.
-const MAX_STATEMENTS: usize = 1 << 21;
 
 /// Passes over what follows a `.func`. If that has a body, returns its name and its text.
 pub(super) fn definition<'a>(tokens: &mut Tokens<'a>) -> Result<Option<(&'a str, Tokens<'a>)>> {
@@ -64,15 +62,12 @@ impl<'a> Body<'a, '_> {
         if self.calls.iter().any(|&(caller, _)| caller == name) {
             return Err(self.tokens.unsupported("recursion"));
         }
-        if self.calls.len() == MAX_DEPTH || self.kernel.body.len() > MAX_STATEMENTS {
+        if self.calls.len() == MAX_DEPTH {
             return Err(self.tokens.unsupported("inlining so many calls"));
         }
+        self.check_size(0)?;
 
-        let after = self.names.new_label();
-        if let Some((predicate, wanted)) = guard {
-            let skip = Instruction::new(Opcode::Bra, &[], &[], [Operand::Label(after)]);
-            self.emit(Instruction { guard: Some((predicate, !wanted)), ..skip }, line);
-        }
+        let after = self.skip_unless(guard, line);
         let own_scope = Scope { start: self.kernel.body.len(), ..Scope::default() };
         let callers_text = std::mem::replace(&mut self.tokens, text.clone());
         let callers_scopes = std::mem::replace(&mut self.names.scopes, vec![own_scope]);
@@ -174,10 +169,6 @@ impl<'a> Body<'a, '_> {
 
     fn access(&mut self, opcode: Opcode, ty: Type, operands: [Operand; 2], line: u32) {
         self.emit(Instruction::new(opcode, &[Modifier::Local], &[ty], operands), line);
-    }
-
-    fn emit(&mut self, instruction: Instruction, line: u32) {
-        self.kernel.body.push(Statement::Instruction(instruction, line));
     }
 }
 

@@ -6,6 +6,7 @@
 mod body;
 mod calls;
 mod names;
+mod switch;
 
 use crate::lex::Tokens;
 use crate::{Arch, Kernel, Module, Operand, Space, Type, Variable};

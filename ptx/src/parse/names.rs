@@ -47,6 +47,8 @@ pub(super) struct Scope<'a> {
     /// The labels that it mentions. Inline assembly defines one name in scope after scope.
     pub labels: HashMap<&'a str, Label>,
     pub defined_labels: HashSet<&'a str>,
+    /// The labels of each `.branchtargets`.
+    pub branch_tables: HashMap<&'a str, Vec<&'a str>>,
     /// The position of its first statement in the kernel's body.
     pub start: usize,
 }

@@ -107,7 +107,8 @@ pub(super) fn compare(d: &mut Decoder) -> Result<Compute> {
         _ => d.types()?,
     };
     let is_pair = matches!(ty, Type::F16x2 | Type::Bf16x2);
-    if is_pair && to != ty {
+    let has_two_results = matches!(d.instruction.operands.first(), Some(Operand::Pair(..)));
+    if is_pair && to != ty && !has_two_results {
         return Err(Refusal::Unknown);
     }
     let accepted = d.choose(RELATIONS).ok_or(Refusal::Unknown)?;
@@ -121,18 +122,62 @@ pub(super) fn compare(d: &mut Decoder) -> Result<Compute> {
             outcome(value(a), value(b)) & accepted != 0
         }
     };
-    match d.take_any(&[And, Or, Xor]) {
+    let with = d.take_any(&[And, Or, Xor]);
+    if has_two_results && to == Type::Pred {
+        // They are the outcomes of the two halves, or else the outcome and its opposite.
+        return into_two_predicates(d, ty, with, move |a, b| {
+            if is_pair {
+                [holds(a & 0xffff, b & 0xffff), holds(a >> 16, b >> 16)]
+            } else {
+                [holds(a, b), !holds(a, b)]
+            }
+        });
+    }
+    match with {
         None if format.is_none() => {
             d.map(to, [ty; 2], move |[a, b]| result(outcome(rank(a), rank(b)) & accepted != 0))
         }
         None => d.map(to, [ty; 2], move |args| per_element(ty, args, |[a, b]| result(holds(a, b)))),
-        Some(with) if !is_pair => d.map(to, [ty, ty, Type::Pred], move |[a, b, c]| match with {
-            And => result(holds(a, b) & (c == 1)),
-            Or => result(holds(a, b) | (c == 1)),
-            _ => result(holds(a, b) ^ (c == 1)),
+        Some(with) if !is_pair => d.map(to, [ty, ty, Type::Pred], move |[a, b, c]| {
+            result(combined(with, holds(a, b), c == 1))
         }),
         Some(_) => Err(Refusal::Unknown),
     }
+}
+
+#[inline(always)]
+fn combined(with: Modifier, outcome: bool, other: bool) -> bool {
+    match with {
+        Modifier::And => outcome & other,
+        Modifier::Or => outcome | other,
+        _ => outcome ^ other,
+    }
+}
+
+/// `setp p|q`, whose `outcomes` are each combined `with` a third operand if it has one.
+fn into_two_predicates(
+    d: &mut Decoder,
+    ty: Type,
+    with: Option<Modifier>,
+    outcomes: impl Fn(u64, u64) -> [bool; 2] + Send + Sync + 'static,
+) -> Result<Compute> {
+    let (to, a, b, other) = match with {
+        Some(_) => d.operands().map(|[to, a, b, other]| (to, a, b, other))?,
+        None => d.operands().map(|[to, a, b]| (to, a, b, &Operand::Int(0)))?,
+    };
+    let &Operand::Pair(p, q) = to else { return Err(Refusal::Unknown) };
+    let p = d.destination(&p.map_or(Operand::Sink, Operand::Reg), Type::Pred)?;
+    let q = d.destination(&Operand::Reg(q), Type::Pred)?;
+    let sources = [d.source(a, ty)?, d.source(b, ty)?, d.source(other, Type::Pred)?];
+    let with = with.unwrap_or(Modifier::Or);
+    Ok(Box::new(move |registers, mask| {
+        let [a, b, other] = sources.map(|slot| registers.read(slot));
+        for (which, to) in [p, q].into_iter().enumerate() {
+            registers.write_row(to.row, mask, |lane| {
+                combined(with, outcomes(a[lane], b[lane])[which], other[lane] == 1).into()
+            });
+        }
+    }))
 }
 
 pub(super) fn cvt(d: &mut Decoder) -> Result<Compute> {
