@@ -10,18 +10,25 @@ use crate::{Constant, Handle};
 use minxla::Result;
 use minxla_compiler::Type;
 use std::fmt;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 /// The order of an array's axes in memory. There are no gaps and no tiles.
 #[derive(PartialEq)]
 pub struct Layout {
     /// The axes, innermost first.
     pub minor_to_major: Vec<i64>,
+    /// XLA's notation, such as `{1,0}`. It is also the serialised form, which JAX asks for at each read.
+    text: String,
 }
 
 impl Layout {
     pub fn row_major(rank: usize) -> Self {
-        Self { minor_to_major: (0..rank as i64).rev().collect() }
+        Self::of((0..rank as i64).rev().collect())
+    }
+
+    fn of(minor_to_major: Vec<i64>) -> Self {
+        let axes = Vec::from_iter(minor_to_major.iter().map(i64::to_string));
+        Self { minor_to_major, text: format!("{{{}}}", axes.join(",")) }
     }
 
     fn new(ty: &Type, order: &[i64]) -> Result<Self> {
@@ -29,7 +36,7 @@ impl Layout {
         if order.len() != rank || !(0..rank as i64).all(|axis| order.contains(&axis)) {
             return Err(misuse(format!("{order:?} is no order of the axes of a {ty}")));
         }
-        Ok(Self { minor_to_major: order.to_vec() })
+        Ok(Self::of(order.to_vec()))
     }
 
     /// The layout that an `mhlo.layout_mode` attribute asks for.
@@ -81,11 +88,9 @@ impl Layout {
     }
 }
 
-/// XLA's notation, such as `{1,0}`, which is also the serialised form.
 impl fmt::Display for Layout {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let axes = Vec::from_iter(self.minor_to_major.iter().map(i64::to_string));
-        write!(f, "{{{}}}", axes.join(","))
+        f.write_str(&self.text)
     }
 }
 
@@ -103,9 +108,9 @@ pub fn extension() -> *mut PJRT_Extension_Base {
     std::ptr::from_ref(&EXTENSION.0).cast_mut().cast()
 }
 
-unsafe extern "C" fn free_serialized(text: *mut PJRT_Layouts_SerializedLayout) {
-    // SAFETY: it is the box that `Serialize` made, and the caller gives it up.
-    drop(unsafe { Box::from_raw(text.cast::<String>()) });
+unsafe extern "C" fn free_serialized(layout: *mut PJRT_Layouts_SerializedLayout) {
+    // SAFETY: it is the reference that `Serialize` made, and the caller gives it up.
+    drop(unsafe { Arc::from_raw(layout.cast::<Layout>()) });
 }
 
 entries! {
@@ -116,9 +121,9 @@ entries! {
         unsafe { args.layout.destroy() }
     }
     PJRT_Layouts_MemoryLayout_Serialize(args) {
-        let text = args.layout.get()?.to_string();
-        (args.serialized_bytes, args.serialized_bytes_size) = lend_text(&text);
-        args.serialized_layout = Box::into_raw(Box::new(text)).cast();
+        let layout = args.layout.share()?;
+        (args.serialized_bytes, args.serialized_bytes_size) = lend_text(&layout.text);
+        args.serialized_layout = Arc::into_raw(layout).cast_mut().cast();
         args.serialized_layout_deleter = Some(free_serialized)
     }
     PJRT_Layouts_PJRT_Client_GetDefaultLayout(args) {

@@ -193,9 +193,9 @@ impl Graph {
     }
 
     /// Checks that `inputs` have the types of its parameters.
-    pub fn check_inputs<'a>(&self, inputs: impl Iterator<Item = &'a Type>) -> Result<()> {
-        let given = Vec::from_iter(inputs);
-        if !self.parameters().eq(given.iter().copied()) {
+    pub fn check_inputs<'a>(&self, inputs: impl Iterator<Item = &'a Type> + Clone) -> Result<()> {
+        if !self.parameters().eq(inputs.clone()) {
+            let given = Vec::from_iter(inputs);
             return Err(invalid("main", &given, "these are not the types of its parameters"));
         }
         Ok(())

@@ -13,7 +13,8 @@ use std::sync::Arc;
 #[derive(Clone)]
 pub struct Resident {
     buffer: Arc<Buffer>,
-    ty: Type,
+    /// It is shared, so that a clone allocates nothing.
+    ty: Arc<Type>,
 }
 
 impl Resident {
@@ -23,7 +24,7 @@ impl Resident {
             let message = format!("{} bytes are no {ty}", bytes.len());
             return Err(Diagnostic::new(Code::Internal, message));
         }
-        Ok(Self { buffer: Arc::new(device.upload(bytes)?), ty })
+        Ok(Self { buffer: Arc::new(device.upload(bytes)?), ty: ty.into() })
     }
 
     /// The array at `address` on `device`, whose value is there once CUDA's default stream is idle.
@@ -43,7 +44,8 @@ impl Resident {
         let is_aligned = address.is_multiple_of(memory.alignment());
         let owner = Box::new(AfterLastUse { memory: memory.clone(), _owner: owner });
         let buffer = Buffer::borrowed(memory, address, ty.bytes(), owner);
-        Ok(Self { buffer: Arc::new(if is_aligned { buffer } else { buffer.duplicate()? }), ty })
+        let buffer = if is_aligned { buffer } else { buffer.duplicate()? };
+        Ok(Self { buffer: buffer.into(), ty: ty.into() })
     }
 
     /// A copy that shares no memory with it.
@@ -125,6 +127,7 @@ impl Fence {
 /// A compiled graph. Its kernels and constants go when it does.
 pub struct Loaded {
     graph: Graph,
+    result_types: Vec<Arc<Type>>,
     team: Team,
     /// It keeps the cubins on offer, so that saving it again needs no ptxas.
     _saved: Option<Build>,
@@ -146,7 +149,8 @@ impl Loaded {
         callbacks: Option<Callbacks>,
     ) -> Result<Self> {
         let team = Team::load(world, ids, &graph, saved.as_ref(), callbacks)?;
-        Ok(Self { graph, team, _saved: saved })
+        let result_types = graph.results().cloned().map(Arc::new).collect();
+        Ok(Self { graph, result_types, team, _saved: saved })
     }
 
     fn first(&self) -> &Executable {
@@ -203,7 +207,7 @@ impl Loaded {
     ) -> Result<Vec<Resident>> {
         let share = inputs.len().div_ceil(self.team.locals.len());
         let mut inputs = inputs.into_iter();
-        let mut buffers = Vec::new();
+        let mut buffers = Vec::with_capacity(self.team.locals.len());
         for local in &self.team.locals {
             let own = Vec::from_iter(inputs.by_ref().take(share));
             self.check(&local.device, &own)?;
@@ -211,7 +215,7 @@ impl Loaded {
         }
         let mut results = Vec::new();
         for outputs in self.team.run(&self.graph, buffers, is_cancelled)? {
-            let described = self.plan().outputs.iter().zip(self.graph.results());
+            let described = self.plan().outputs.iter().zip(&self.result_types);
             for (mut buffer, (place, ty)) in outputs.into_iter().zip(described) {
                 if matches!(place, Place::Input(at) if !self.graph.donated.contains(at)) {
                     buffer = Arc::new(buffer.duplicate()?);
