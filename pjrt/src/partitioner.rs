@@ -8,9 +8,12 @@ use minxla::{Code, Diagnostic, Result};
 use std::ffi::c_void;
 use std::sync::Mutex;
 
-/// Takes a program and its length. It reports the partitioned one as text, or else why there is none:
-/// a line of cause, any of evidence, and perhaps a last that starts with `fix: `.
-type Partitioner = unsafe extern "C" fn(*const u8, usize, Report, *mut c_void) -> u32;
+/// Takes a program and its length. To its first sink it reports the partitioned program as text, or else why
+/// there is none, and to its second a fix, which may be empty.
+type Partitioner = unsafe extern "C" fn(*const u8, usize, Report, *mut c_void, *mut c_void) -> u32;
+
+const USUAL_FIX: &str =
+    "write that part with `shard_map`, or replicate its operands with `with_sharding_constraint`";
 
 static PARTITIONER: Mutex<Option<Partitioner>> = Mutex::new(None);
 
@@ -28,15 +31,16 @@ pub fn partition(program: &[u8]) -> Result<Vec<u8>> {
     let partitioner =
         (*lock(&PARTITIONER)).ok_or_else(|| lack("a partitioner, except under JAX"))?;
     let mut text = String::from("it was interrupted");
+    let mut fix = String::new();
+    let [text_sink, fix_sink] = [&raw mut text, &raw mut fix].map(<*mut _>::cast);
     // SAFETY: as whoever set it has promised. All that is pointed at outlives the call.
-    if unsafe { partitioner(program.as_ptr(), program.len(), keep_text, (&raw mut text).cast()) }
-        == SUCCESS
-    {
+    let status =
+        unsafe { partitioner(program.as_ptr(), program.len(), keep_text, text_sink, fix_sink) };
+    if status == SUCCESS {
         return Ok(text.into());
     }
-    let usual_fix = "write that part with `shard_map`, or replicate its operands with `with_sharding_constraint`";
-    let (account, fix) = text.rsplit_once("\nfix: ").unwrap_or((&text, usual_fix));
-    let (why, evidence) = account.split_once('\n').unwrap_or((account, ""));
+    let (why, evidence) = text.split_once('\n').unwrap_or((&text, ""));
     let message = format!("the program cannot be partitioned: {why}");
+    let fix = if fix.is_empty() { USUAL_FIX } else { &fix };
     Err(Diagnostic::new(Code::ProgramUnsupported, message).with_evidence(evidence).with_fix(fix))
 }

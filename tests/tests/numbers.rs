@@ -125,6 +125,16 @@ fn long_sums_of_f16() {
     );
 }
 
+/// A few accumulators, each with a million terms, would be out by 3e-5.
+#[test]
+fn a_long_sum_on_the_cpu_is_taken_block_by_block() {
+    const COUNT: usize = 10_000_000;
+    let tenths = Array::from_slice([COUNT], &vec![0.1f32; COUNT]);
+    let sum: f32 = tenths.to_device(&Device::open("cpu").unwrap()).sum_all().item().unwrap();
+    let exact = f64::from(0.1f32) * COUNT as f64;
+    assert!((f64::from(sum) / exact - 1.0).abs() < 1e-6, "{sum}");
+}
+
 /// The random graphs have empty arrays too, and the simulator refuses an empty launch.
 #[test]
 fn empty_arrays_launch_nothing() {

@@ -1,4 +1,4 @@
-//! Sorts short lists through one copy of the standard library's sort.
+//! Sorts lists through one copy of the standard library's sort.
 //!
 //! That sort is compiled anew for each type and key, at 5 to 20 KB a time, into every program that
 //! embeds minxla. Sorts of an array's elements are worth that, and those of a compiler's lists are not.

@@ -74,8 +74,7 @@ pub(super) fn emit(kernel: &mut KernelBuilder, hero: Value) -> Result<()> {
     let rhs = rhs.analyse(kernel);
 
     // A product with a vector uses each element of its matrix once, which would not repay packing.
-    // Only the routine for f32 can do without.
-    let is_packed = |it: &AnalysedOperand| it.matrix.is_none() || dtype != DType::F32;
+    let is_packed = |it: &AnalysedOperand| it.matrix.is_none() || dtype != accumulator;
     let packs_in_vain = (n == 1 && is_packed(&lhs)) || (m == 1 && is_packed(&rhs));
     let is_small = k == 1 || (m * n).saturating_mul(k) <= MAX_SWEPT_MULTIPLY_ADDS;
     if !dtype.is_float() || is_small || packs_in_vain {

@@ -1,4 +1,4 @@
-//! Makes one instruction of each polynomial by Horner's rule, which most special functions are.
+//! Fuses the steps of Horner's rule into one instruction. Most special functions are polynomials.
 //!
 //! Each step is one multiply-add, but as an instruction of its own it also takes three loads and a store.
 

@@ -114,8 +114,8 @@ pub enum Opcode<Address = AccessPattern> {
         /// is only ever selected, or converted to or from f32.
         dtype: DType,
     },
-    /// A polynomial of one f32, by Horner's rule with fused multiply-adds. The coefficients are the bits
-    /// of f32s, from the highest power down.
+    /// A polynomial of one f32, by Horner's rule with fused multiply-adds. The coefficients start
+    /// with the highest power.
     Polynomial(Vec<Scalar>),
     /// Spreads a register that has a lane for each row over all lanes.
     Repeat {
@@ -193,6 +193,7 @@ impl<Address> Opcode<Address> {
             // A splat is not spread over the block.
             Self::Splat(_) => 0,
             Self::Iota(_) | Self::Apply { .. } | Self::Repeat { .. } => 1,
+            // With no load or store, a step takes half as long as an instruction.
             Self::Polynomial(coefficients) => coefficients.len() / 2,
             Self::Load { .. } | Self::Store { .. } => MEMORY_COST,
         }

@@ -77,6 +77,7 @@ impl Atom {
     }
 }
 
+// A derived `clone` would be inlined in hundreds of places.
 impl Clone for Index {
     #[inline(never)]
     fn clone(&self) -> Self {

@@ -22,7 +22,7 @@ Handler = ctypes.CFUNCTYPE(
     ctypes.c_void_p,
 )
 Partitioner = ctypes.CFUNCTYPE(
-    ctypes.c_uint32, ctypes.c_void_p, ctypes.c_size_t, Report, ctypes.c_void_p
+    ctypes.c_uint32, ctypes.c_void_p, ctypes.c_size_t, Report, ctypes.c_void_p, ctypes.c_void_p
 )
 # The number of a callback that does nothing.
 NOTHING = 0

@@ -39,24 +39,24 @@ class _Worker:
     def is_usable(self) -> bool:
         return self.owner == os.getpid() and self.process.poll() is None
 
-    def partition(self, program: bytes) -> tuple[bool, str]:
-        """Whether it succeeded, and the partitioned program or else the reason."""
+    def partition(self, program: bytes) -> tuple[bool, str, str]:
+        """What `shardy.answer` gives."""
         assert self.process.stdin and self.process.stdout
         try:
             pickle.dump(program, self.process.stdin)
             self.process.stdin.flush()
-            succeeded, text = pickle.load(self.process.stdout)
+            succeeded, text, fix = pickle.load(self.process.stdout)
         except (EOFError, BrokenPipeError):
             self.process.wait()
             self.log.seek(0)
             lines = self.log.read().decode(errors="replace").splitlines()
             words = [line for line in lines if line and not line.startswith((" ", "*"))]
-            return False, "\n".join(["Shardy has crashed", *words[-_LAST_WORDS:]])
+            return False, "\n".join(["Shardy has crashed", *words[-_LAST_WORDS:]]), ""
         except BaseException:
             # Its answer would be taken for that of the next request.
             self.stop()
             raise
-        return succeeded, text
+        return succeeded, text, fix
 
     def stop(self) -> None:
         if self.owner == os.getpid():
@@ -68,18 +68,19 @@ _turn = threading.Lock()
 _worker: _Worker | None = None
 
 
-def _partition(address: int, size: int, report: Any, sink: int) -> int:
+def _partition(address: int, size: int, report: Any, text_sink: int, fix_sink: int) -> int:
     global _worker
     try:
         with _turn:
             if not (_worker and _worker.is_usable()):
                 _stop()
                 _worker = _Worker()
-            succeeded, text = _worker.partition(ctypes.string_at(address, size))
+            succeeded, text, fix = _worker.partition(ctypes.string_at(address, size))
     except BaseException as error:  # noqa: BLE001 (none can pass through the plugin)
-        succeeded, text = False, repr(error)
-    encoded = text.encode(errors="replace")
-    report(sink, encoded, len(encoded))
+        succeeded, text, fix = False, repr(error), ""
+    for sink, words in (text_sink, text), (fix_sink, fix):
+        encoded = words.encode(errors="replace")
+        report(sink, encoded, len(encoded))
     return library.SUCCESS if succeeded else 0
 
 

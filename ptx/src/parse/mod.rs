@@ -1,7 +1,7 @@
 //! Reads PTX text, ours or another compiler's.
 //!
-//! The tree has fewer forms than the text. Calls are inlined, a vector register becomes its elements, and
-//! the variables of inner scopes become the kernel's own.
+//! The tree has fewer forms than the text. Calls are inlined, an indirect branch becomes direct ones, a
+//! vector register becomes its elements, and the variables of inner scopes become the kernel's own.
 
 mod body;
 mod calls;

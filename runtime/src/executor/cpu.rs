@@ -14,6 +14,8 @@ use minxla_compiler::plan::{Launch, Plan, Step};
 use minxla_toolchain::Parallelism;
 use std::sync::Arc;
 
+/// About what a function of machine code takes: a few pages, and Cranelift's record of them.
+const FUNCTION_BYTES: usize = 16 << 10;
 /// The iterations that a loop is expected to take, if its trip count is not known.
 const ASSUMED_TRIP_COUNT: usize = 16;
 /// A run of this [cost](LoadedKernel::cost) takes about a millisecond. Beside that, handing it to
@@ -49,21 +51,25 @@ impl CpuKernels {
         let mut all_steps = plan.steps.iter().flat_map(Step::preorder);
         let has_loop = all_steps.any(|it| matches!(it, Step::Repeat { .. } | Step::While { .. }));
         let planned_bytes: usize = planned.iter().map(Kernel::host_bytes).sum();
-        let code_bytes: usize = kernels.iter().map(LoadedKernel::code_bytes).sum();
+        let function_count: usize = kernels.iter().map(LoadedKernel::compiled_count).sum();
 
         #[cfg(feature = "cranelift")]
         let compile = |step: &Step| {
             Some((std::ptr::from_ref(step).addr(), CompiledLoop::new(step, planned, &kernels)?))
         };
+        #[cfg(feature = "cranelift")]
+        let loops = std::collections::HashMap::from_iter(plan.steps.iter().filter_map(compile));
+        #[cfg(feature = "cranelift")]
+        let function_count = function_count + loops.len();
         Ok(Self {
             cpu: cpu.clone(),
             #[cfg(feature = "cranelift")]
-            loops: plan.steps.iter().filter_map(compile).collect(),
+            loops,
             shareable_cost: shareable(&plan.steps, &kernels),
             is_queued: is_long && !has_loop,
             is_brief: !(is_long && has_loop),
             calls_host: plan.steps.iter().any(Step::calls_host),
-            host_bytes: planned_bytes + code_bytes,
+            host_bytes: planned_bytes + function_count * FUNCTION_BYTES,
             kernels,
         })
     }

@@ -106,9 +106,9 @@ pub(super) fn compare(d: &mut Decoder) -> Result<Compute> {
         Opcode::Setp => d.types().map(|[ty]| [Type::Pred, ty])?,
         _ => d.types()?,
     };
-    let is_pair = matches!(ty, Type::F16x2 | Type::Bf16x2);
+    let is_packed = matches!(ty, Type::F16x2 | Type::Bf16x2);
     let has_two_results = matches!(d.instruction.operands.first(), Some(Operand::Pair(..)));
-    if is_pair && to != ty && !has_two_results {
+    if is_packed && to != ty && !has_two_results {
         return Err(Refusal::Unknown);
     }
     let accepted = d.choose(RELATIONS).ok_or(Refusal::Unknown)?;
@@ -126,7 +126,7 @@ pub(super) fn compare(d: &mut Decoder) -> Result<Compute> {
     if has_two_results && to == Type::Pred {
         // They are the outcomes of the two halves, or else the outcome and its opposite.
         return into_two_predicates(d, ty, with, move |a, b| {
-            if is_pair {
+            if is_packed {
                 [holds(a & 0xffff, b & 0xffff), holds(a >> 16, b >> 16)]
             } else {
                 [holds(a, b), !holds(a, b)]
@@ -138,13 +138,14 @@ pub(super) fn compare(d: &mut Decoder) -> Result<Compute> {
             d.map(to, [ty; 2], move |[a, b]| result(outcome(rank(a), rank(b)) & accepted != 0))
         }
         None => d.map(to, [ty; 2], move |args| per_element(ty, args, |[a, b]| result(holds(a, b)))),
-        Some(with) if !is_pair => d.map(to, [ty, ty, Type::Pred], move |[a, b, c]| {
+        Some(with) if !is_packed => d.map(to, [ty, ty, Type::Pred], move |[a, b, c]| {
             result(combined(with, holds(a, b), c == 1))
         }),
         Some(_) => Err(Refusal::Unknown),
     }
 }
 
+/// `with` is `and`, `or` or `xor`.
 #[inline(always)]
 fn combined(with: Modifier, outcome: bool, other: bool) -> bool {
     match with {
@@ -161,6 +162,7 @@ fn into_two_predicates(
     with: Option<Modifier>,
     outcomes: impl Fn(u64, u64) -> [bool; 2] + Send + Sync + 'static,
 ) -> Result<Compute> {
+    // With no third operand, an outcome stays as it is by `or` with false.
     let (to, a, b, other) = match with {
         Some(_) => d.operands().map(|[to, a, b, other]| (to, a, b, other))?,
         None => d.operands().map(|[to, a, b]| (to, a, b, &Operand::Int(0)))?,

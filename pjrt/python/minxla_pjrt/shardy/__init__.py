@@ -70,8 +70,8 @@ def run(passes: str, module: Any, count: int) -> None:
     manager.run(module)
 
 
-def answer(program: bytes | str) -> tuple[bool, str]:
-    """Whether bytecode or text can be partitioned, and the result or else the reason."""
+def answer(program: bytes | str) -> tuple[bool, str, str]:
+    """Whether bytecode or text can be partitioned, the result or else the reason, and any fix."""
     try:
         with import_module("jax.interpreters.mlir").make_ir_context() as context:
             if isinstance(program, str):
@@ -81,12 +81,12 @@ def answer(program: bytes | str) -> tuple[bool, str]:
                 run("func.func(chlo-legalize-to-stablehlo)", module.operation, 1)
             else:
                 module = stablehlo.deserialize_portable_artifact(context, program)
-            return True, partition(module.operation)
+            return True, partition(module.operation), ""
     except Refusal as error:
-        return False, str(error)
+        return False, str(error), error.fix
     except ir.MLIRError as error:
         lines = [f"{source(it.location)}{it.message}" for it in error.error_diagnostics]
-        return False, lines[0] if lines else str(error)
+        return False, lines[0] if lines else str(error), ""
 
 
 def source(location: Any) -> str:

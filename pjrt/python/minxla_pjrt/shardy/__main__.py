@@ -11,11 +11,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(f"python -m {__package__}", description=__doc__)
     parser.add_argument("file", type=Path)
     try:
-        succeeded, text = answer(parser.parse_args().file.read_text("utf-8-sig"))
+        succeeded, text, fix = answer(parser.parse_args().file.read_text("utf-8-sig"))
     except (OSError, UnicodeError) as error:
-        succeeded, text = False, str(error)
+        sys.exit(str(error))
     if not succeeded:
-        sys.exit(text)
+        sys.exit(f"{text}\nfix: {fix}" if fix else text)
     print(text)
 
 

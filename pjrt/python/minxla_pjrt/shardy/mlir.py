@@ -12,10 +12,11 @@ stablehlo: Any = import_module("jaxlib.mlir.dialects.stablehlo")
 
 
 class Refusal(Exception):
-    """Why a program cannot be partitioned. The plugin looks for a line that has a `fix`."""
+    """Why a program cannot be partitioned, and what to do if that is not the usual."""
 
-    def __init__(self, why: str, fix: str | None = None) -> None:
-        super().__init__(f"{why}\nfix: {fix}" if fix else why)
+    def __init__(self, why: str, fix: str = "") -> None:
+        super().__init__(why)
+        self.fix = fix
 
 
 def operations(operation: Any) -> Iterator[Any]:

@@ -5,7 +5,7 @@
 //! as they are, at twice the rate of f32. That instruction takes subnormals as zero. On other
 //! processors each block is widened for the f32 routine.
 
-use super::gemm::{RawMatrix, RawProduct, ResultUpdate};
+use super::gemm::{RawMatrix, RawProduct};
 use super::scratch::Scratch;
 use minxla_compiler::cpu::GemmShape;
 use pulp::bytemuck::cast_slice_mut;
@@ -20,11 +20,7 @@ impl RawProduct<u16, f32> {
     pub unsafe fn multiply_bf16(self) {
         #[cfg(target_arch = "x86_64")]
         if is_x86_feature_detected!("avx512bf16") && is_x86_feature_detected!("avx512bw") {
-            let Self { shape: GemmShape { m, n, k }, lhs, rhs, result, update } = self;
-            let shape = GemmShape { m: n, n: m, k };
-            let transposed =
-                Self { shape, lhs: rhs, rhs: lhs, result: result.transposed(), update };
-            let by_rows = if result.column_stride == 1 { self } else { transposed };
+            let by_rows = if self.result.column_stride == 1 { self } else { self.transposed() };
             if by_rows.result.column_stride == 1 {
                 // SAFETY: the processor has the instructions, and the caller promises the rest.
                 return unsafe { avx512::multiply(by_rows) };
@@ -34,40 +30,15 @@ impl RawProduct<u16, f32> {
         unsafe { self.multiply_widened() };
     }
 
-    /// Its blocks, in an order in which those of one block of the left operand are together. Each comes
-    /// with whether it is the first of those.
-    fn blocks(self) -> impl Iterator<Item = (Self, bool)> {
-        let Self { shape, lhs, rhs, result, update } = self;
-        let starts = |length: usize, step: usize| (0..length).step_by(step);
-        let lhs_blocks = starts(shape.k, BLOCK.k)
-            .flat_map(move |k| starts(shape.m, BLOCK.m).map(move |m| (m, k)));
-        lhs_blocks.flat_map(move |(m, k)| {
-            starts(shape.n, BLOCK.n).map(move |n| {
-                let block = Self {
-                    shape: GemmShape {
-                        m: BLOCK.m.min(shape.m - m),
-                        n: BLOCK.n.min(shape.n - n),
-                        k: BLOCK.k.min(shape.k - k),
-                    },
-                    lhs: lhs.starting_at(m, k),
-                    rhs: rhs.starting_at(n, k),
-                    result: result.starting_at(m, n),
-                    update: if k == 0 { update } else { ResultUpdate::Accumulate },
-                };
-                (block, n == 0)
-            })
-        })
-    }
-
     /// # Safety
     ///
     /// As for [`multiply_bf16`](Self::multiply_bf16).
-    unsafe fn multiply_widened(self) {
+    pub unsafe fn multiply_widened(self) {
         let depth = self.shape.k.min(BLOCK.k);
         let mut lhs_block = Scratch::take(self.shape.m.min(BLOCK.m) * depth * size_of::<f32>());
         let mut rhs_block = Scratch::take(self.shape.n.min(BLOCK.n) * depth * size_of::<f32>());
         let mut widened_lhs = None;
-        for (Self { shape, lhs, rhs, result, update }, has_new_lhs) in self.blocks() {
+        for (Self { shape, lhs, rhs, result, update }, has_new_lhs) in self.blocks(BLOCK) {
             // SAFETY: each block is within its matrix, and the widened ones have its shape.
             unsafe {
                 let lhs = match widened_lhs {
@@ -109,7 +80,8 @@ unsafe fn widen(
 
 #[cfg(target_arch = "x86_64")]
 mod avx512 {
-    use super::{BLOCK, RawMatrix, RawProduct, ResultUpdate, Scratch, cast_slice_mut};
+    use super::super::gemm::ResultUpdate;
+    use super::{BLOCK, RawMatrix, RawProduct, Scratch, cast_slice_mut};
     use std::arch::x86_64::{
         __m512bh, __m512i, _mm512_add_ps, _mm512_dpbf16_ps, _mm512_mask_storeu_ps,
         _mm512_maskz_loadu_ps, _mm512_set1_epi32, _mm512_setzero_ps,
@@ -134,7 +106,7 @@ mod avx512 {
         let lhs_panels: &mut [[u32; ROWS]] = cast_slice_mut(&mut lhs_block);
         let rhs_panels: &mut [[u32; COLUMNS]] = cast_slice_mut(&mut rhs_block);
 
-        for (RawProduct { shape, lhs, rhs, result, update }, has_new_lhs) in product.blocks() {
+        for (RawProduct { shape, lhs, rhs, result, update }, has_new_lhs) in product.blocks(BLOCK) {
             // SAFETY: each block is within its matrix.
             unsafe {
                 if has_new_lhs {
@@ -264,60 +236,6 @@ mod avx512 {
                     }
                     _mm512_mask_storeu_ps(first, mask, sum);
                 }
-            }
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// Small integers, whose products sum exactly in any order.
-    fn integers(len: usize, seed: usize) -> Vec<f32> {
-        (0..len).map(|at| ((at * seed + at / 5) % 7) as f32 - 3.0).collect()
-    }
-
-    #[test]
-    fn both_routines_multiply_in_every_storage_order_across_the_edges_of_blocks() {
-        let shapes = [(7, 5, 1), (13, 70, 33), (3, 300, 1027), (1030, 20, 4)];
-        let routines = [RawProduct::multiply_bf16, RawProduct::multiply_widened];
-        for ((m, n, k), orders) in
-            shapes.into_iter().flat_map(|it| (0..8).map(move |order| (it, order)))
-        {
-            let strides = |bit: usize, rows, columns| {
-                if orders >> bit & 1 == 0 { [columns, 1] } else { [1, rows] }
-            };
-            let [lhs_strides, rhs_strides, result_strides] =
-                [strides(0, m, k), strides(1, n, k), strides(2, m, n)];
-            let at =
-                |[by_row, by_column]: [usize; 2], row, column| row * by_row + column * by_column;
-            let (a, b) = (integers(m * k, 3), integers(n * k, 5));
-            let mut expected = vec![1.0; m * n];
-            for (i, j, term) in ndarray::indices((m, n, k)) {
-                expected[at(result_strides, i, j)] +=
-                    a[at(lhs_strides, i, term)] * b[at(rhs_strides, j, term)];
-            }
-
-            let narrow = |x: &[f32]| Vec::from_iter(x.iter().map(|it| (it.to_bits() >> 16) as u16));
-            fn matrix<T>(
-                elements: &mut [T],
-                [row_stride, column_stride]: [usize; 2],
-            ) -> RawMatrix<T> {
-                RawMatrix { first: elements.as_mut_ptr(), row_stride, column_stride }
-            }
-            for routine in routines {
-                let (mut a, mut b, mut result) = (narrow(&a), narrow(&b), vec![1.0; m * n]);
-                let product = RawProduct {
-                    shape: GemmShape { m, n, k },
-                    lhs: matrix(&mut a, lhs_strides),
-                    rhs: matrix(&mut b, rhs_strides),
-                    result: matrix(&mut result, result_strides),
-                    update: ResultUpdate::Accumulate,
-                };
-                // SAFETY: the vectors have the product's shape.
-                unsafe { routine(product) };
-                assert_eq!(result, expected, "{m}x{n}x{k} in orders {orders:03b}");
             }
         }
     }

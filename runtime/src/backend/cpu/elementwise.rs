@@ -286,7 +286,7 @@ fn convert(from: DType, to: DType) -> Option<VectorOp> {
             if x.is_nan() { bf16::NAN.to_bits() } else { rounded as u16 }
         }),
         _ if to.is_float() => by_number!(from, A => by_float!(to, R => unary(|x: A| x as R))),
-        // No vector instruction saturates.
+        // No vector instruction of x86's saturates.
         _ if from.is_float() => {
             by_float!(from, A => by_integer!(to, R => scalarised(|x: A, _| x as R)))
         }

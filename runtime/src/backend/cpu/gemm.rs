@@ -1,7 +1,5 @@
-//! Runs the tiles of a matrix product, through the `gemm` crate in f32, `matrixmultiply` in f64, or
-//! [our bf16 routine](super::bf16_gemm).
-//!
-//! `gemm` is the faster on small and thin matrices, but its kernels take 250 KB for each type.
+//! Runs the tiles of a matrix product, through the `gemm` crate in f32, and our routines in
+//! [bf16](super::bf16_gemm) and [f64](super::f64_gemm).
 
 use super::interpreter::LoadedSweep;
 use super::operands::OperandMemory;
@@ -68,6 +66,40 @@ pub(super) struct RawProduct<Operand, Sum> {
     pub rhs: RawMatrix<Operand>,
     pub result: RawMatrix<Sum>,
     pub update: ResultUpdate,
+}
+
+impl<Operand: Copy, Sum: Copy> RawProduct<Operand, Sum> {
+    /// The same work with the operands swapped.
+    pub fn transposed(self) -> Self {
+        let Self { shape: GemmShape { m, n, k }, lhs, rhs, result, update } = self;
+        let shape = GemmShape { m: n, n: m, k };
+        Self { shape, lhs: rhs, rhs: lhs, result: result.transposed(), update }
+    }
+
+    /// Its blocks of at `most` this shape, in an order in which those of one block of the left operand are together. Each comes
+    /// with whether it is the first of those.
+    pub fn blocks(self, most: GemmShape) -> impl Iterator<Item = (Self, bool)> {
+        let Self { shape, lhs, rhs, result, update } = self;
+        let starts = |length: usize, step: usize| (0..length).step_by(step);
+        let lhs_blocks =
+            starts(shape.k, most.k).flat_map(move |k| starts(shape.m, most.m).map(move |m| (m, k)));
+        lhs_blocks.flat_map(move |(m, k)| {
+            starts(shape.n, most.n).map(move |n| {
+                let block = Self {
+                    shape: GemmShape {
+                        m: most.m.min(shape.m - m),
+                        n: most.n.min(shape.n - n),
+                        k: most.k.min(shape.k - k),
+                    },
+                    lhs: lhs.starting_at(m, k),
+                    rhs: rhs.starting_at(n, k),
+                    result: result.starting_at(m, n),
+                    update: if k == 0 { update } else { ResultUpdate::Accumulate },
+                };
+                (block, n == 0)
+            })
+        })
+    }
 }
 
 impl LoadedGemm {
@@ -191,22 +223,78 @@ impl RawProduct<f32, f32> {
     }
 }
 
-impl RawProduct<f64, f64> {
-    /// # Safety
-    ///
-    /// The matrices must be live and of its shape, and nothing else may use the result.
-    unsafe fn multiply(self) {
-        let Self { shape: GemmShape { m, n, k }, lhs, rhs, result, update } = self;
-        let result_factor = if update == ResultUpdate::Accumulate { 1.0 } else { 0.0 };
-        // SAFETY: as the caller has promised. With a factor of zero, the result is not read.
-        unsafe {
-            #[rustfmt::skip]
-            matrixmultiply::dgemm(
-                m, k, n, 1.0,
-                lhs.first, lhs.row_stride as isize, lhs.column_stride as isize,
-                rhs.first, rhs.column_stride as isize, rhs.row_stride as isize,
-                result_factor, result.first, result.row_stride as isize, result.column_stride as isize,
-            );
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Small integers, whose products sum exactly in any order.
+    fn integers(len: usize, seed: usize) -> Vec<f32> {
+        (0..len).map(|at| ((at * seed + at / 5) % 7) as f32 - 3.0).collect()
+    }
+
+    fn matrix<T>(elements: &mut [T], [row_stride, column_stride]: [usize; 2]) -> RawMatrix<T> {
+        RawMatrix { first: elements.as_mut_ptr(), row_stride, column_stride }
+    }
+
+    /// Checks `routine` in every storage order, on thin shapes and across the edges of its blocks.
+    fn check<Operand: Copy, Sum: Copy + From<f32> + PartialEq + std::fmt::Debug>(
+        routine: unsafe fn(RawProduct<Operand, Sum>),
+        encode: fn(f32) -> Operand,
+    ) {
+        let shapes = [
+            (7, 5, 1),
+            (13, 70, 33),
+            (5, 300, 1027),
+            (1030, 20, 4),
+            (1030, 2, 19),
+            (3, 9, 1043),
+            (1, 1, 40),
+        ];
+        for (m, n, k) in shapes {
+            for (orders, update) in (0..8).flat_map(|orders| {
+                [(orders, ResultUpdate::Overwrite), (orders, ResultUpdate::Accumulate)]
+            }) {
+                let strides = |bit: usize, rows, columns| {
+                    if orders >> bit & 1 == 0 { [columns, 1] } else { [1, rows] }
+                };
+                let [lhs_strides, rhs_strides, result_strides] =
+                    [strides(0, m, k), strides(1, n, k), strides(2, m, n)];
+                let at = |[by_row, by_column]: [usize; 2], row, column| {
+                    row * by_row + column * by_column
+                };
+                let (a, b) = (integers(m * k, 3), integers(n * k, 5));
+                let mut expected = vec![f32::from(update == ResultUpdate::Accumulate); m * n];
+                for (i, j, term) in ndarray::indices((m, n, k)) {
+                    expected[at(result_strides, i, j)] +=
+                        a[at(lhs_strides, i, term)] * b[at(rhs_strides, j, term)];
+                }
+
+                let [mut a, mut b] = [a, b].map(|it| Vec::from_iter(it.into_iter().map(encode)));
+                let mut result = vec![Sum::from(1.0); m * n];
+                let product = RawProduct {
+                    shape: GemmShape { m, n, k },
+                    lhs: matrix(&mut a, lhs_strides),
+                    rhs: matrix(&mut b, rhs_strides),
+                    result: matrix(&mut result, result_strides),
+                    update,
+                };
+                // SAFETY: the vectors have the product's shape.
+                unsafe { routine(product) };
+                let expected = Vec::from_iter(expected.into_iter().map(Sum::from));
+                assert_eq!(result, expected, "{m}x{n}x{k} in orders {orders:03b}");
+            }
         }
+    }
+
+    #[test]
+    fn both_routines_for_bf16_multiply() {
+        for routine in [RawProduct::multiply_bf16, RawProduct::multiply_widened] {
+            check(routine, |single| (single.to_bits() >> 16) as u16);
+        }
+    }
+
+    #[test]
+    fn the_routine_for_f64_multiplies() {
+        check(RawProduct::<f64, f64>::multiply, f64::from);
     }
 }

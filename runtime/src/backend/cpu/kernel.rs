@@ -30,11 +30,9 @@ impl LoadedKernel {
         self.stages.iter().map(|stage| stage.cost).fold(0, usize::saturating_add)
     }
 
-    /// About how much memory its machine code takes.
-    pub fn code_bytes(&self) -> usize {
-        /// A few pages, and Cranelift's record of them.
-        const FUNCTION_BYTES: usize = 16 << 10;
-        FUNCTION_BYTES * self.stages.iter().filter(|stage| stage.code.is_compiled()).count()
+    /// How many of its stages are machine code.
+    pub fn compiled_count(&self) -> usize {
+        self.stages.iter().filter(|stage| stage.code.is_compiled()).count()
     }
 
     /// Runs it to the end.

@@ -4,6 +4,7 @@ mod attention;
 mod attention_products;
 mod bf16_gemm;
 mod elementwise;
+mod f64_gemm;
 mod fft;
 mod gemm;
 mod heap;

@@ -12,12 +12,17 @@ use pulp::{Arch, Simd, WithSimd};
 /// The lanes of a chunk, which fill an AVX-512 vector even if they are bytes.
 pub(super) const CHUNK_LANES: usize = 64;
 
+/// The lanes that a [`transcendental`] function computes at once. It is one long chain of operations,
+/// so a processor needs several vectors to be busy.
+pub(super) const TRANSCENDENTAL_LANES: usize = 32;
+
 /// Fills a result from three registers, of which it may ignore the last two. It is also told how
 /// many lanes are in use.
 pub(super) type VectorOp = Box<dyn Fn(&mut [u8], [&[u8]; 3], usize) + Send + Sync>;
 
 /// Runs `body`, which must be `#[inline(always)]`, with the instructions of `arch`. The bound makes
 /// a closure `FnOnce` and nothing else: any other is called through a shim that may not be inlined.
+/// This function stays a call, or a boxed closure would hold the baseline's loop twice.
 #[inline(never)]
 pub(super) fn vectorised(arch: Arch, body: impl FnOnce()) {
     arch.dispatch(body);
@@ -85,10 +90,16 @@ struct Map<'a, F, A, B, R> {
 impl<F: Fn(A, B, B) -> R, A: Pod, B: Pod, R: Pod> WithSimd for Map<'_, F, A, B, R> {
     type Output = ();
 
-    /// A step is unrolled. Where vectors are narrow, a whole chunk would be kilobytes of code.
     #[inline(always)]
     fn with_simd<S: Simd>(self, _: S) {
-        if S::F32_LANES == 1 { self.in_steps_of::<8>() } else { self.in_steps_of::<CHUNK_LANES>() }
+        /// A step is unrolled, and for the baseline a whole chunk would be kilobytes of code.
+        const BASELINE_LANES: usize = 8;
+        let is_baseline = S::F32_LANES == 1;
+        if is_baseline {
+            self.in_steps_of::<BASELINE_LANES>()
+        } else {
+            self.in_steps_of::<CHUNK_LANES>()
+        }
     }
 }
 
@@ -135,8 +146,7 @@ pub(super) fn transcendental(
     function: impl Fn(f32, f32) -> f32 + Send + Sync + 'static,
     fallback: Option<fn(f32, f32) -> f32>,
 ) -> VectorOp {
-    /// Two vectors of AVX-512. The function is one long chain, so a processor needs several at once.
-    const LANES: usize = 32;
+    const LANES: usize = TRANSCENDENTAL_LANES;
     const MAX_SCALAR_LANES: usize = 3;
     let arch = Arch::new();
     Box::new(move |result, [a, b, _], lanes| {

@@ -4,7 +4,7 @@ use super::access::Linear;
 use super::emitter::{Emitter, POLL_INTERVAL};
 use super::host::{self, StageCall};
 use super::lanes::Lanes;
-use super::profit::is_worth_inlining;
+use super::profit::{is_worth_inlining, unfused_len};
 use crate::DType;
 use crate::backend::cpu::LoadedKernel;
 use cranelift_codegen::ir::condcodes::IntCC;
@@ -84,9 +84,9 @@ impl Emitter<'_> {
         for (stage, loaded) in planned.iter().zip(loaded) {
             if let Stage::Sweep(sweep) = stage
                 && is_worth_inlining(sweep)
-                && self.inlined + sweep.instructions.len() <= MAX_INLINED_INSTRUCTIONS
+                && self.inlined + unfused_len(sweep) <= MAX_INLINED_INSTRUCTIONS
             {
-                self.inlined += sweep.instructions.len();
+                self.inlined += unfused_len(sweep);
                 self.sweep(sweep, &operands);
                 self.spend_fuel(stage.cost());
                 continue;

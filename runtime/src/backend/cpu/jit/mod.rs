@@ -6,7 +6,7 @@
 //! inlined into it, and it calls back for any other stage.
 //!
 //! The interpreter is also slow at elements that are not neighbours in memory, and it cannot overlap
-//! loads with arithmetic. So most large sweeps become [a function](CompiledSweep) too.
+//! loads with arithmetic. So most large sweeps of f32s become [a function](CompiledSweep) too.
 //!
 //! | Module | Its job |
 //! |---|---|

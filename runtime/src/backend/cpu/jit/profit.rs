@@ -4,8 +4,9 @@
 //! the choice decides the order of a sum.
 
 use super::arithmetic::{is_half, needs_routine};
+use crate::DType;
 use minxla_compiler::cpu::{Instruction, Kernel, Opcode, Stage, Sweep, Update};
-use minxla_compiler::ops::Elementwise;
+use minxla_compiler::ops::{Binary, Elementwise};
 use minxla_compiler::plan::Step;
 
 /// If no sweep of a loop runs this often, it takes too many runs of the program to repay compiling.
@@ -25,9 +26,12 @@ const MAX_INSTRUCTIONS: usize = 1024;
 const DISPATCH: f64 = 30.0;
 /// Starting on a run of neighbouring elements.
 const RUN: f64 = 20.0;
-const INTERPRETED_LANE: f64 = 0.2;
-/// A lane of a run. The interpreter waits for a whole run, where compiled code computes meanwhile.
-const INTERPRETED_ACCESS_LANE: f64 = 0.4;
+const INTERPRETED_LANE: f64 = 0.1;
+/// What compiled code saves besides on a lane of f32s, all of whose operations it has vectors for. Its
+/// values stay in the processor's registers.
+const KEPT_IN_REGISTER: f64 = 0.1;
+/// Likewise for a load or a store. The interpreter waits for a whole run, where it computes meanwhile.
+const OVERLAPPED_ACCESS: f64 = 0.3;
 /// A lane that the interpreter loads or stores by itself.
 const INTERPRETED_ELEMENT: f64 = 2.0;
 const COMPILED_SCALAR: f64 = 0.3;
@@ -38,6 +42,15 @@ const ROUTINE_LANE: f64 = 1.0;
 const SERIAL_SCAN_LANE: f64 = 1.0;
 /// A 16-bit float is converted by integer arithmetic, lane by lane.
 const HALF_CONVERSION_LANE: f64 = 3.0;
+
+/// How many instructions it has once each polynomial is its constants and multiply-adds again.
+pub(super) fn unfused_len(sweep: &Sweep) -> usize {
+    let len = |instruction: &Instruction| match &instruction.opcode {
+        Opcode::Polynomial(coefficients) => 2 * coefficients.len() - 1,
+        _ => 1,
+    };
+    sweep.instructions.iter().map(len).sum()
+}
 
 pub(super) fn is_worth_inlining(sweep: &Sweep) -> bool {
     let points = sweep.points();
@@ -73,7 +86,7 @@ pub(super) fn is_worth_compiling_sweep(sweep: &Sweep) -> bool {
 
 fn saving_per_point(sweep: &Sweep) -> f64 {
     if sweep.has_external_variables
-        || sweep.instructions.len() > MAX_INSTRUCTIONS
+        || unfused_len(sweep) > MAX_INSTRUCTIONS
         || needs_its_tiles(sweep)
     {
         return 0.0;
@@ -96,12 +109,24 @@ fn saving_per_point(sweep: &Sweep) -> f64 {
     saving
 }
 
-/// Whether the sweep is tiled for the caches. Compiled code has no tiles.
+/// Whether the sweep needs its tiles, for the caches or for the accuracy of a sum. Compiled code has none.
 fn needs_its_tiles(sweep: &Sweep) -> bool {
-    let Some(innermost) = sweep.vectorised.first() else { return false };
+    let Some(innermost) = sweep.vectorised.first().filter(|it| it.tile < it.size) else {
+        return false;
+    };
     let (parallel, serial) = sweep.loops.split_at(sweep.parallel_loops);
-    let is_cut = innermost.tile < innermost.size;
-    is_cut && (sweep.vectorised.len() > 1 || parallel.contains(innermost) && !serial.is_empty())
+    let is_blocked =
+        sweep.vectorised.len() > 1 || parallel.contains(innermost) && !serial.is_empty();
+    // The interpreter sums each tile by itself, so no accumulator grows far past its terms.
+    let sums_floats = |instruction: &Instruction| match &instruction.opcode {
+        Opcode::Store { memory, address, update: Update::Combine(Binary::Add) } => {
+            memory.dtype.is_float()
+                && !address.origin.mentions(innermost.variable)
+                && instruction.args.len() == 1
+        }
+        _ => false,
+    };
+    is_blocked || sweep.instructions.iter().any(sums_floats)
 }
 
 /// What the interpreter spends on a lane of `instruction`, less what compiled code does.
@@ -109,6 +134,7 @@ fn lane_saving(instruction: &Instruction, row: usize, has_varying_offsets: bool)
     let compiled = |bytes: usize| {
         if bytes == size_of::<f32>() && row >= 8 { COMPILED_VECTOR_LANE } else { COMPILED_SCALAR }
     };
+    let for_f32 = |dtype: DType, saving: f64| if dtype == DType::F32 { saving } else { 0.0 };
     match &instruction.opcode {
         Opcode::Splat(_) => 0.0,
         Opcode::Polynomial(coefficients) => {
@@ -125,14 +151,16 @@ fn lane_saving(instruction: &Instruction, row: usize, has_varying_offsets: bool)
         &Opcode::Apply { op: Elementwise::Convert(to), dtype } if is_half(dtype) || is_half(to) => {
             -HALF_CONVERSION_LANE
         }
-        Opcode::Apply { dtype, .. } => INTERPRETED_LANE - compiled(dtype.bytes()),
+        &Opcode::Apply { dtype, .. } => {
+            INTERPRETED_LANE + for_f32(dtype, KEPT_IN_REGISTER) - compiled(dtype.bytes())
+        }
         Opcode::Store { update: Update::Cumulate(_), .. } => -SERIAL_SCAN_LANE,
         Opcode::Load { memory, address } | Opcode::Store { memory, address, .. } => {
             if has_varying_offsets || address.run_length == 1 || !matches!(address.stride, 0 | 1) {
                 return INTERPRETED_ELEMENT - 2.0 * COMPILED_SCALAR;
             }
-            INTERPRETED_ACCESS_LANE + RUN / address.run_length as f64
-                - compiled(memory.dtype.bytes())
+            let interpreted = INTERPRETED_LANE + RUN / address.run_length as f64;
+            interpreted + for_f32(memory.dtype, OVERLAPPED_ACCESS) - compiled(memory.dtype.bytes())
         }
     }
 }

@@ -9,8 +9,9 @@ use super::arithmetic::needs_routine;
 use super::emitter::Emitter;
 use super::host::Location;
 use super::lanes::{Lanes, VECTOR_LANES, packs};
+use super::profit::unfused_len;
 use crate::DType;
-use crate::backend::cpu::simd::CHUNK_LANES;
+use crate::backend::cpu::simd::{CHUNK_LANES, TRANSCENDENTAL_LANES};
 use cranelift_codegen::ir::InstBuilder;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_frontend::Variable;
@@ -21,7 +22,7 @@ use minxla_compiler::ops::Elementwise;
 const GROUP_LANES: usize = 2 * VECTOR_LANES;
 /// A group that calls routines spills the registers anyway. Each call first waits for the stores of
 /// its arguments, so it is given from this many lanes to a whole chunk, as far as the code stays small.
-const MIN_CALLING_LANES: usize = 4 * VECTOR_LANES;
+const MIN_CALLING_LANES: usize = TRANSCENDENTAL_LANES;
 const MAX_CALLING_INSTRUCTION_LANES: usize = 1024;
 /// A loop is unrolled if that leaves at most this many instructions for each lane of a group.
 const MAX_UNROLLED_INSTRUCTIONS: usize = 48;
@@ -39,6 +40,8 @@ struct Definition<'s> {
 struct Nest<'s> {
     operands: &'s [Location],
     definitions: Vec<Definition<'s>>,
+    /// See [`unfused_len`].
+    unfused_len: usize,
     innermost: Option<Loop>,
     /// The value of each variable, in the first lane of the current group.
     variables: Vec<Linear>,
@@ -109,6 +112,7 @@ impl<'s> Nest<'s> {
         let nest = Self {
             operands,
             definitions: definitions(sweep, innermost),
+            unfused_len: unfused_len(sweep),
             innermost,
             variables: vec![Linear::default(); sweep.variable_count],
             values: vec![None; sweep.instructions.len()],
@@ -161,7 +165,7 @@ impl<'s> Nest<'s> {
         if !calls {
             return GROUP_LANES;
         }
-        let affordable = MAX_CALLING_INSTRUCTION_LANES / self.definitions.len();
+        let affordable = MAX_CALLING_INSTRUCTION_LANES / self.unfused_len;
         affordable.next_power_of_two().clamp(MIN_CALLING_LANES, CHUNK_LANES)
     }
 
@@ -222,8 +226,7 @@ impl<'s> Nest<'s> {
         copies: usize,
         body: impl Fn(&mut Self, &mut Emitter, Linear),
     ) {
-        if count <= 1 || copies.saturating_mul(self.definitions.len()) <= MAX_UNROLLED_INSTRUCTIONS
-        {
+        if count <= 1 || copies.saturating_mul(self.unfused_len) <= MAX_UNROLLED_INSTRUCTIONS {
             for counter in 0..count {
                 body(self, e, Linear::constant(counter as i64));
             }
