@@ -154,22 +154,18 @@ impl Registers {
 /// An instruction that touches only registers, given the mask of the lanes that execute it.
 pub(crate) type Compute = Box<dyn Fn(&mut Registers, u32) + Send + Sync>;
 
-/// Compiles `body` a second time with AVX2 and FMA, and uses that where the processor has them.
-/// This takes effect only in what is inlined into `body`.
+/// An instruction that runs [`with_vectors`].
 pub(crate) fn vectorised(body: impl Fn(&mut Registers, u32) + Send + Sync + 'static) -> Compute {
-    #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
-        #[target_feature(enable = "avx2,fma")]
-        fn run(body: &impl Fn(&mut Registers, u32), registers: &mut Registers, mask: u32) {
-            body(registers, mask);
-        }
-        // SAFETY: `run` requires only the two features that were just detected.
-        return Box::new(move |registers, mask| unsafe { run(&body, registers, mask) });
-    }
-    Box::new(body)
+    Box::new(move |registers, mask| {
+        with_vectors(
+            #[inline(always)]
+            || body(registers, mask),
+        );
+    })
 }
 
-/// Runs `body` as [`vectorised`] would, detecting the features anew.
+/// Compiles `body` a second time with AVX2 and FMA, and uses that where the processor has them.
+/// This takes effect only in what is inlined into `body`.
 #[inline(never)]
 pub(crate) fn with_vectors<T>(body: impl FnOnce() -> T) -> T {
     #[cfg(target_arch = "x86_64")]

@@ -34,8 +34,16 @@ impl fmt::Display for Severity {
 /// What went wrong: a stable code, the cause, the evidence for it, and a fix if one is known.
 ///
 /// `Display` takes at most 12 lines, and cuts long ones; `{:#}` shows everything.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(PartialEq, Eq)]
 pub struct Diagnostic(Box<Parts>);
+
+// A derived `clone` would be inlined in dozens of places.
+impl Clone for Diagnostic {
+    #[inline(never)]
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
 
 #[derive(Clone, PartialEq, Eq)]
 struct Parts {

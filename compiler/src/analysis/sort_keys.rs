@@ -19,7 +19,8 @@ use crate::composite::in_total_order;
 use crate::ops::{Binary, Elementwise, Op, Relation};
 use crate::reference::scalar;
 use crate::{DType, Graph, Node, Region, Scalar, Term, Trace, Type, Value};
-use std::collections::{BTreeSet, HashMap};
+use foldhash::HashMap;
+use std::collections::BTreeSet;
 
 /// Bounds the search, which doubles with each field that can tie in two ways.
 const MAX_FIELDS: usize = 12;
@@ -141,7 +142,7 @@ struct Expression {
 
 /// Numbers the formulas of `comparator`, by hash-consing.
 fn expressions(comparator: &Graph) -> Vec<Expression> {
-    let mut formulas = HashMap::new();
+    let mut formulas = HashMap::default();
     let mut expressions: Vec<Expression> = Vec::new();
     for (value, node) in comparator.nodes() {
         let args = Vec::from_iter(node.args.iter().map(|arg| expressions[arg.index()]));

@@ -4,8 +4,8 @@ use super::sweep::{Instruction, LineScan, MemRef, Opcode, Update};
 use crate::index::{Guard, Index, VariableSplit};
 use crate::ops::{Binary, Elementwise, Op, Relation, Unary};
 use crate::{DType, Graph, Scalar};
+use foldhash::HashMap;
 use minxla_toolchain::CompactSort;
-use std::collections::HashMap;
 
 /// How the values of a variable may be distributed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -115,7 +115,7 @@ impl SweepBuilder {
             variables.push(Variable { size, kind, dimension: Some(id), weight: 1 });
         }
         let positions = std::array::from_fn(|id| Index::variable(id, dimensions[id].size));
-        (Self { variables, instructions: Vec::new(), cse: HashMap::new() }, positions)
+        (Self { variables, instructions: Vec::new(), cse: HashMap::default() }, positions)
     }
 
     /// Appends an instruction unless an equal one exists, and returns its register's number.

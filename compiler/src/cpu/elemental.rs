@@ -11,7 +11,7 @@ use crate::index::Index;
 use crate::index::maps::{Point, SourcePoint, source};
 use crate::ops::{Binary, Movement, Op, Relation, Slices};
 use crate::{DType, Graph, Node, Value};
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 /// A value that is in memory, perhaps in a wider type.
 #[derive(Clone, Copy)]
@@ -73,7 +73,7 @@ impl<'a> ElementalEmitter<'a> {
         graph: &'a Graph,
         materialised: &'a HashMap<Value, Materialised>,
     ) -> Self {
-        Self { builder, graph, materialised, emitted: HashMap::new() }
+        Self { builder, graph, materialised, emitted: HashMap::default() }
     }
 
     /// The element of `value` at `point`.

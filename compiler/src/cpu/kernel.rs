@@ -12,7 +12,8 @@ use crate::analysis::ShortFft;
 use crate::index::Index;
 use crate::ops::Op;
 use crate::{DType, Graph, Value};
-use std::collections::{BTreeMap, HashMap};
+use foldhash::HashMap;
+use std::collections::BTreeMap;
 
 /// Keeps the arrays of a workspace on cache lines of their own.
 const CACHE_LINE_BYTES: usize = 64;
@@ -99,7 +100,7 @@ pub(super) struct KernelBuilder<'g> {
 impl<'g> KernelBuilder<'g> {
     pub fn new(fusion: &'g Graph, threads: usize) -> Self {
         let mut this =
-            Self { fusion, threads, kernel: Kernel::default(), materialised: HashMap::new() };
+            Self { fusion, threads, kernel: Kernel::default(), materialised: HashMap::default() };
         for (parameter, _) in fusion.nodes().take(fusion.parameters().count()) {
             let memory = this.operand(parameter.index(), parameter);
             let order = ElementOrder::RowMajor;

@@ -9,7 +9,7 @@ use super::tiling::{self, LoopNest};
 use crate::DType;
 use crate::index::{Atom, Index};
 use crate::ops::Binary;
-use std::collections::HashSet;
+use foldhash::HashSet;
 
 /// A shorter run of evenly spaced elements is not worth a loop of its own.
 const MIN_RUN_LENGTH: usize = 4;
@@ -58,7 +58,7 @@ impl<'a> AddressLowering<'a> {
     fn run(mut builder: SweepBuilder, vectorised: &'a [Loop]) -> Vec<Instruction<RegularAddress>> {
         let instructions = builder.take_instructions();
         let mut lowering =
-            Self { builder, vectorised, renamed: Vec::new(), unbounded: HashSet::new() };
+            Self { builder, vectorised, renamed: Vec::new(), unbounded: HashSet::default() };
         for instruction in instructions {
             debug_assert_eq!(instruction.result, lowering.renamed.len());
             let result = lowering.instruction(instruction);

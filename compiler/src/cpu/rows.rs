@@ -6,7 +6,7 @@
 
 use super::sweep::{Instruction, Loop, Opcode};
 use crate::index::Index;
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 /// Shorter rows are not worth a loop each.
 const MIN_ROW_LENGTH: usize = 8;
@@ -55,7 +55,7 @@ pub(super) fn compute_once_for_each_row(
     let mut code = Vec::new();
     let mut variations = Vec::new();
     let mut renamed = Vec::new();
-    let mut repeats = HashMap::new();
+    let mut repeats = HashMap::default();
     for Instruction { opcode, args, .. } in ssa {
         let index = opcode.address().map(|address| &address.index);
         let own =

@@ -1,8 +1,9 @@
 //! The dependencies between kernels while they are being merged: a directed acyclic graph whose
 //! nodes can be contracted.
 
+use foldhash::HashSet;
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, BinaryHeap, HashSet};
+use std::collections::{BTreeSet, BinaryHeap};
 
 #[derive(Default)]
 struct DagNode {
@@ -42,7 +43,7 @@ impl KernelDag {
     fn has_indirect_path(&self, from: usize, to: usize) -> bool {
         let mut stack = Vec::from_iter(self.nodes[to].producers.iter().copied());
         stack.retain(|&producer| producer != from);
-        let mut visited = HashSet::new();
+        let mut visited = HashSet::default();
         while let Some(node) = stack.pop() {
             if node == from {
                 return true;

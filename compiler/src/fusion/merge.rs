@@ -10,9 +10,10 @@ use super::{FusionPiece, MAX_OPERANDS, projections};
 use crate::analysis::heroes;
 use crate::ops::{Movement, Op};
 use crate::{DeviceInfo, Graph, Value};
+use foldhash::{HashMap, HashSet};
 use minxla_toolchain::CompactSort;
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
 
 /// Bound the register pressure of a kernel, and the recursion of the emitter.
 pub(super) const MAX_NODES: usize = 512;
@@ -102,7 +103,7 @@ struct Merger<'a> {
 
 impl<'a> Merger<'a> {
     fn new(graph: &'a Graph, pieces: &'a [FusionPiece], round: Round, max_code_size: u32) -> Self {
-        let mut producer_of = HashMap::new();
+        let mut producer_of = HashMap::default();
         for (number, piece) in pieces.iter().enumerate() {
             producer_of.extend(piece.outputs.iter().map(|&output| (output, number)));
         }
@@ -112,7 +113,7 @@ impl<'a> Merger<'a> {
             round,
             max_code_size,
             producer_of,
-            readers_of: HashMap::new(),
+            readers_of: HashMap::default(),
             cluster_of: Vec::new(),
             clusters: Vec::new(),
             dag: KernelDag::default(),

@@ -26,9 +26,9 @@ pub(crate) use kind::{FusedComputation, FusionKind};
 
 use crate::analysis::is_hero;
 use crate::{CompileOptions, Graph, Value};
+use foldhash::HashSet;
 use merge::Round;
 use roots::Roots;
-use std::collections::HashSet;
 
 /// Bounds the arrays that a kernel touches, so that their addresses fit its parameters.
 pub(crate) const MAX_OPERANDS: usize = 500;
@@ -78,7 +78,7 @@ pub(crate) fn fuse(graph: &Graph, options: &CompileOptions) -> Vec<Fusion> {
 /// between.
 fn depends_nearby(graph: &Graph, value: Value, is_wanted: impl Fn(Value) -> bool) -> bool {
     let mut stack = vec![value];
-    let mut visited = HashSet::new();
+    let mut visited = HashSet::default();
     while visited.len() < MAX_VISITS
         && let Some(value) = stack.pop()
     {

@@ -26,7 +26,8 @@ use super::{FusionPiece, MAX_OPERANDS};
 use crate::analysis::is_given;
 use crate::ops::{Movement, Op};
 use crate::{DeviceInfo, Graph, Value};
-use std::collections::{BTreeSet, HashMap, HashSet};
+use foldhash::{HashMap, HashSet};
+use std::collections::BTreeSet;
 
 /// A smaller array costs nothing worth saving.
 const MIN_BYTES: usize = 1 << 10;
@@ -107,8 +108,8 @@ impl<'a> Search<'a> {
             work_per_byte: work_per_byte(device),
             spaces: pieces.iter().map(|piece| IterationSpace::of_merged(&piece.graph)).collect(),
             pieces,
-            writer_of: HashMap::new(),
-            readers_of: HashMap::new(),
+            writer_of: HashMap::default(),
+            readers_of: HashMap::default(),
             streamed: roots.streamed.clone(),
         };
         for number in 0..search.pieces.len() {
@@ -218,7 +219,7 @@ impl<'a> Search<'a> {
     fn recipe(&self, value: Value, writer: usize, substitute: Option<Value>) -> Option<Recipe> {
         let len = self.graph[value].ty.len();
         let mut recipe = Recipe::default();
-        let mut visited = HashSet::new();
+        let mut visited = HashSet::default();
         let mut stack = vec![value];
         while let Some(next) = stack.pop() {
             if !visited.insert(next) {
@@ -307,7 +308,7 @@ impl<'a> Search<'a> {
     /// The size of the inputs that `piece` would not need for these `outputs`.
     fn bytes_no_longer_read(&self, piece: usize, outputs: &[Value]) -> i128 {
         let mut unread = HashSet::<&Value>::from_iter(&self.pieces[piece].inputs);
-        let mut visited = HashSet::new();
+        let mut visited = HashSet::default();
         let mut stack = outputs.to_vec();
         while let Some(value) = stack.pop() {
             if visited.insert(value) && !unread.remove(&value) {

@@ -8,7 +8,8 @@ use crate::analysis::heroes;
 use crate::analysis::reduced_matrix::ReducedMatrix;
 use crate::ops::Op;
 use crate::{GpuInfo, Graph, Value};
-use std::collections::{BTreeSet, HashMap};
+use foldhash::HashMap;
+use std::collections::BTreeSet;
 
 /// `pieces`, of which each such writer and its readers have become one.
 pub(super) fn fuse(
@@ -17,8 +18,8 @@ pub(super) fn fuse(
     mut pieces: Vec<FusionPiece>,
     gpu: GpuInfo,
 ) -> Vec<FusionPiece> {
-    let mut writer_of = HashMap::new();
-    let mut readers_of = HashMap::<Value, Vec<usize>>::new();
+    let mut writer_of = HashMap::default();
+    let mut readers_of = HashMap::<Value, Vec<usize>>::default();
     for (number, piece) in pieces.iter().enumerate() {
         writer_of.extend(piece.outputs.iter().map(|&output| (output, number)));
         for &input in &piece.inputs {

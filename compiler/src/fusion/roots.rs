@@ -17,7 +17,8 @@ use crate::analysis::contraction::widened_from;
 use crate::analysis::{Dequantised, is_control, is_given, is_hero};
 use crate::ops::{Compound, Elementwise, Movement, Op};
 use crate::{CompileOptions, Graph, Node, Type, Value};
-use std::collections::{BTreeSet, HashMap};
+use foldhash::HashMap;
+use std::collections::BTreeSet;
 
 /// Bounds the arrays that a kernel reads, so that their addresses fit its parameters.
 const MAX_INPUTS: usize = 400;
@@ -54,7 +55,7 @@ impl<'g> Roots<'g> {
             uses: UseTable::new(graph, &user_counts, options.device),
             kernels: vec![KernelContents::default(); count],
             must_be_stored: graph.outputs.iter().copied().collect(),
-            streamed: HashMap::new(),
+            streamed: HashMap::default(),
             unpacked: BTreeSet::new(),
         };
         let mut values = vec![Materialisation::Inline; count];

@@ -8,7 +8,7 @@ use super::FusionPiece;
 use crate::analysis::heroes;
 use crate::index::{Index, Rows, reads};
 use crate::{Graph, Value};
-use std::collections::HashSet;
+use foldhash::HashSet;
 
 /// The longest row for which a group can keep a sum of each column in registers.
 const MAX_STACKED_ROW: usize = 4096;

@@ -19,8 +19,9 @@ pub use trace::Trace;
 
 use crate::ops::{Compound, Op, invalid};
 use crate::{Scalar, Type};
+use foldhash::{HashMap, HashSet};
 use minxla_toolchain::{Code, Diagnostic, Result};
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -332,7 +333,7 @@ impl Graph {
         }
         let inner: Vec<_> = needed.into_iter().filter(|&value| !is_input(value)).collect();
         let used = outputs.iter().chain(inner.iter().flat_map(|&value| &self[value].args));
-        let mut seen = HashSet::new();
+        let mut seen = HashSet::default();
         let inputs: Vec<_> = used.copied().filter(|&it| is_input(it) && seen.insert(it)).collect();
         let names: HashMap<_, _> =
             inputs.iter().chain(&inner).copied().zip((0..).map(Value)).collect();

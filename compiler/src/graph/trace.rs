@@ -3,9 +3,10 @@
 use super::{Graph, Region, Term, Value};
 use crate::ops::{Compound, Op};
 use crate::{DType, Scalar, Type};
+use foldhash::HashMap;
 use minxla_toolchain::{Diagnostic, Result};
 use std::cell::{OnceCell, RefCell};
-use std::collections::hash_map::{Entry, HashMap};
+use std::collections::hash_map::Entry;
 
 /// A graph under construction. It keeps the first type error for the end, so rules need no `?`.
 pub struct Trace {

@@ -4,7 +4,7 @@ use super::Index;
 use super::maps::{Point, source};
 use crate::ops::{Movement, Op};
 use crate::{Graph, Value};
-use std::collections::HashSet;
+use foldhash::HashSet;
 
 /// The parameters and heroes that `value` needs at the row-major `position`, each with the position
 /// that it is needed at, unless that depends on data. It does not look behind a hero.
@@ -14,7 +14,7 @@ pub(crate) fn reads(
     position: Option<&Index>,
 ) -> Vec<(Value, Option<Index>)> {
     let start: Option<Point> = position.map(|it| it.unflatten(&graph[value].ty.shape));
-    let (mut stack, mut seen, mut found) = (vec![(value, start)], HashSet::new(), Vec::new());
+    let (mut stack, mut seen, mut found) = (vec![(value, start)], HashSet::default(), Vec::new());
     while let Some((value, point)) = stack.pop() {
         let node = &graph[value];
         if !seen.insert((value, point.clone())) || node.ty.is_empty() {

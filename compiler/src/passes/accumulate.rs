@@ -18,8 +18,8 @@ use crate::ops::{
     Binary, Compound, Elementwise, Movement, Op, Padding, Scatter, Slices, trip_count,
 };
 use crate::{DType, Graph, Literal, Node, Region, Term, Trace, Type, Value};
+use foldhash::{HashMap, HashSet};
 use minxla_toolchain::Result;
-use std::collections::{HashMap, HashSet};
 
 /// Adding a smaller array whole takes no longer than finding a part of it.
 const MIN_ELEMENTS: usize = 256;
@@ -67,7 +67,7 @@ fn rewrite_loop_body(body: &Region, positions: &[usize]) -> Result<Region> {
 /// place. The gradient of `x.at[i].set(f(x[i - 1]))` is such a recurrence.
 fn update_recurrences(body: &Graph, positions: &[usize]) -> Result<Option<Region>> {
     let finder = TermFinder::new(body);
-    let mut additions = HashMap::new();
+    let mut additions = HashMap::default();
     for &position in positions {
         let mut value = body.outputs[position];
         let mut found = Vec::new();
@@ -251,7 +251,7 @@ fn add_in_place(body: &Graph, sums: &[Sum]) -> Result<Region> {
     let own_parameters = body.parameters().count();
     let new_accumulators = sums.iter().filter(|sum| sum.accumulator >= own_parameters);
     let new_parameters = new_accumulators.map(|sum| &body[body.outputs[sum.output]].ty);
-    let mut terms = HashMap::new();
+    let mut terms = HashMap::default();
     for (number, sum) in sums.iter().enumerate() {
         terms.extend(sum.terms.iter().map(|(value, term)| (*value, (number, term))));
     }

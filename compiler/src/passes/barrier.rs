@@ -13,8 +13,9 @@
 use crate::analysis::is_given;
 use crate::ops::{Call, Compound, Op};
 use crate::{Graph, Node, Term};
+use foldhash::HashMap;
 use minxla_toolchain::Result;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 /// A slice of a temporary array is stored if it is this many times smaller, to let the array go.
 const MIN_SHRINKAGE: usize = 8;

@@ -11,8 +11,8 @@
 
 use crate::ops::{Compound, Movement, Op, Scatter, Slices};
 use crate::{Graph, Region, Term, Trace, Value};
+use foldhash::HashMap;
 use minxla_toolchain::Result;
-use std::collections::HashMap;
 
 /// How a loop is to carry one array of its state.
 enum CarriedLayout<'g> {
@@ -49,7 +49,7 @@ fn order_keeping_minor_axis(op: &Op) -> Option<&[usize]> {
 /// For each value whose only user is such a transposition, the order of that.
 fn wanted_orders(graph: &Graph) -> HashMap<Value, &[usize]> {
     let use_counts = graph.users();
-    let mut orders = HashMap::new();
+    let mut orders = HashMap::default();
     for (_, node) in graph.nodes() {
         if let Some(order) = order_keeping_minor_axis(&node.op)
             && use_counts[node.args[0].index()] == 1

@@ -5,13 +5,13 @@
 
 use crate::ops::{Binary, Elementwise, Op, Relation};
 use crate::{Graph, Value};
+use foldhash::HashMap;
 use minxla_toolchain::Result;
-use std::collections::HashMap;
 
 pub(super) fn mask_from_result(graph: &Graph) -> Result<Graph> {
     let is_multiplied = contraction_operands(graph);
     // The new value of each ReLU so far, by its old arguments. After CSE, equal constants are one.
-    let mut results = HashMap::<[Value; 2], Value>::new();
+    let mut results = HashMap::<[Value; 2], Value>::default();
     graph.rewrite(|trace, value, args| {
         let node = &graph[value];
         let mut args = args.to_vec();

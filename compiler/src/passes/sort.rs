@@ -13,8 +13,8 @@ use crate::analysis::sort_keys::{SortKeys, compared_arrays};
 use crate::ops::{Call, Compound, Movement, Op};
 use crate::options::{MAX_BLOCK_SORT, WARP_SIZE};
 use crate::{CompileOptions, Graph, Region, Term, Value};
+use foldhash::HashMap;
 use minxla_toolchain::Result;
-use std::collections::HashMap;
 use std::ops::Range;
 
 /// A smaller array stays in the caches, in whatever order it is read.
@@ -29,7 +29,7 @@ pub(super) fn plan_sorts(graph: &Graph, options: &CompileOptions) -> Result<Grap
     let users = UseGraph::new(graph);
     let is_for_gpu = options.device.gpu().is_some();
     // The values of which only a part is computed, and the results of the latest sort.
-    let mut parts = HashMap::<Value, Part>::new();
+    let mut parts = HashMap::<Value, Part>::default();
     let mut results = Vec::new();
 
     graph.rewrite(|trace, value, args| {

@@ -14,9 +14,9 @@ use crate::index::Rows;
 use crate::ops::{Binary, Compound, Cumulation, Extent, Fold, Movement, Op, Padding, Pool, Reduce};
 use crate::options::{BLOCK_THREADS, WARP_SIZE};
 use crate::{CompileOptions, DeviceInfo, Graph, Region, Scalar, Term, Type};
+use foldhash::HashSet;
 use minxla_toolchain::Result;
 use std::cmp::Reverse;
-use std::collections::HashSet;
 
 /// Keeps a concatenation well within the parameters that a kernel can have.
 const MAX_CONCATENATED: usize = 64;
@@ -346,7 +346,7 @@ mod tests {
     const SM_COUNT: usize = 100;
 
     fn model() -> SplitModel {
-        SplitModel { sm_count: SM_COUNT, is_for_cpu: false, row_reduced_shapes: HashSet::new() }
+        SplitModel { sm_count: SM_COUNT, is_for_cpu: false, row_reduced_shapes: HashSet::default() }
     }
 
     #[test]

@@ -7,8 +7,9 @@ use crate::fusion::FusionKind;
 use crate::index::{Index, reads};
 use crate::ops::{Movement, Op};
 use crate::{Graph, Type, Value};
+use foldhash::HashMap;
 use minxla_toolchain::CompactSort;
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 
 /// From this size, saving an output's memory matters more than keeping its address.
 const LARGE_OUTPUT_BYTES: usize = 1 << 20;
@@ -31,7 +32,7 @@ pub(super) struct Interference<'a> {
 
 impl<'a> Interference<'a> {
     pub fn new(steps: &'a [JobStep], in_place: InPlace, buffers: &BufferTable) -> Self {
-        let mut ranges = HashMap::new();
+        let mut ranges = HashMap::default();
         for (position, step) in steps.iter().enumerate() {
             for nested in step.preorder() {
                 let jobs = nested.launch().into_iter();
@@ -120,7 +121,7 @@ pub(super) fn place_outputs(
     let interference = Interference::new(steps, in_place, buffers);
     // An argument that was updated in place is an output already.
     let is_free = |donor: &TypedBuffer| outputs.iter().all(|it| it.buffer != donor.buffer);
-    let mut by_type = HashMap::<&Type, VecDeque<TypedBuffer>>::new();
+    let mut by_type = HashMap::<&Type, VecDeque<TypedBuffer>>::default();
     for donor in donors.into_iter().filter(is_free) {
         by_type.entry(donor.ty).or_default().push_back(donor);
     }

@@ -5,7 +5,8 @@ use super::step::{Launch, Place, Step};
 use crate::analysis::heroes;
 use crate::fusion::FusedComputation;
 use crate::{Literal, Source};
-use std::collections::{BTreeSet, HashMap};
+use foldhash::HashMap;
+use std::collections::BTreeSet;
 
 /// A logical buffer. They are numbered in the order in which they were made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

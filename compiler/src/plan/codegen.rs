@@ -9,8 +9,9 @@ use super::summary::Summary;
 use crate::kernel::{GroupMember, LaunchGroup, Variant};
 use crate::ops::{Call, Compound};
 use crate::{GpuInfo, Source, cpu};
+use foldhash::HashMap;
 use minxla_toolchain::Result;
-use std::collections::hash_map::{Entry, HashMap};
+use std::collections::hash_map::Entry;
 use std::ops::Range;
 
 /// The distinct kernels of a program, and its steps in terms of them.
@@ -27,9 +28,9 @@ pub(super) fn for_gpu(
 ) -> Result<Generated<Kernel>> {
     let mut kernels = Vec::new();
     // A group has several kernels if it takes several launches, as a long sort does.
-    let mut cache = HashMap::<LaunchGroup, Range<usize>>::new();
-    let mut control_cache = HashMap::new();
-    let mut custom_cache = HashMap::new();
+    let mut cache = HashMap::<LaunchGroup, Range<usize>>::default();
+    let mut control_cache = HashMap::default();
+    let mut custom_cache = HashMap::default();
     let steps = Step::map_launches(steps, &BufferId::clone, &mut |work| {
         let jobs = match work {
             Work::Fused(jobs) => jobs,
@@ -78,7 +79,7 @@ pub(super) fn for_cpu(
 ) -> Result<Generated<cpu::Kernel>> {
     let mut kernels = Vec::new();
     let mut summaries = Vec::new();
-    let mut cache = HashMap::new();
+    let mut cache = HashMap::default();
     let steps = Step::map_launches(steps, &BufferId::clone, &mut |job| {
         let kernel = match cache.entry(job.fusion) {
             Entry::Occupied(known) => *known.get(),

@@ -15,8 +15,8 @@ use crate::analysis::contraction::multiply_adds;
 use crate::fusion::{FusedComputation, FusionKind, MAX_OPERANDS};
 use crate::ops::{Gather, Movement, Op, Slices, Span};
 use crate::{DType, Graph, Literal, Node, Scalar, Term, Trace, Type, Value};
+use foldhash::{HashMap, HashSet};
 use minxla_toolchain::Result;
-use std::collections::{HashMap, HashSet};
 
 /// A number that is data costs a little time in each launch, so a few fusions keep their own kernels.
 const MIN_MEMBERS: usize = 4;
@@ -33,7 +33,7 @@ pub(super) fn share_kernels(
     steps: Vec<WorkStep<Job>>,
     buffers: &mut BufferTable,
 ) -> Result<Vec<WorkStep<Job>>> {
-    let mut replacements = HashMap::new();
+    let mut replacements = HashMap::default();
     for members in families(&steps) {
         let Some(family) = Family::new(&members) else { continue };
         for (number, &member) in members.iter().enumerate() {
@@ -54,8 +54,8 @@ pub(super) fn share_kernels(
 
 /// The distinct fusions of `steps`, grouped by their [`skeleton`].
 fn families(steps: &[WorkStep<Job>]) -> Vec<Vec<&FusedComputation>> {
-    let mut seen = HashSet::new();
-    let mut numbers = HashMap::new();
+    let mut seen = HashSet::default();
+    let mut numbers = HashMap::default();
     let mut families: Vec<Vec<_>> = Vec::new();
     for work in steps.iter().flat_map(Step::preorder).filter_map(Step::launch) {
         if let Work::Fused(Job { fusion, .. }) = work
@@ -80,7 +80,7 @@ fn takes_tables(kind: &FusionKind) -> bool {
 
 /// The nodes and outputs of `fusion`, with 0 for each number that may become data.
 fn skeleton(fusion: &FusedComputation) -> (Vec<Node>, Vec<Value>) {
-    let mut fixed = HashSet::<Value>::new();
+    let mut fixed = HashSet::<Value>::default();
     if let &FusionKind::Contraction { hero } = fusion.kind()
         && multiply_adds(fusion) >= LARGE_CONTRACTION
     {

@@ -15,8 +15,9 @@ use crate::fusion::{FusedComputation, Fusion, fuse};
 use crate::ops::{Call, Compound, HostCall, Op, trip_count};
 use crate::timing::timed;
 use crate::{CompileOptions, DeviceInfo, Graph, Region, Trace, Type, Value, passes};
+use foldhash::{HashMap, HashSet};
 use minxla_toolchain::{Code, Diagnostic, Result};
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 /// The steps of a graph, and where they leave its outputs.
@@ -73,7 +74,7 @@ pub(super) fn lower(
     let mut fusions = timed("ordering", || order_for_memory(graph, fusions));
     sink_scatters(graph, &mut fusions);
 
-    let mut use_counts = HashMap::new();
+    let mut use_counts = HashMap::default();
     for &value in fusions.iter().flat_map(|fusion| &fusion.inputs).chain(&graph.outputs) {
         *use_counts.entry(value).or_default() += 1;
     }
@@ -82,12 +83,12 @@ pub(super) fn lower(
         buffers,
         options,
         steps: Vec::new(),
-        bindings: HashMap::new(),
+        bindings: HashMap::default(),
         owned: arguments.owned.clone(),
         use_counts,
-        remaining_uses: HashMap::new(),
-        rematerialisable: HashMap::new(),
-        awaited: HashMap::new(),
+        remaining_uses: HashMap::default(),
+        rematerialisable: HashMap::default(),
+        awaited: HashMap::default(),
     };
     for ((parameter, _), &buffer) in graph.nodes().zip(&arguments.buffers) {
         bufferiser.bind(parameter, buffer);
@@ -397,7 +398,8 @@ impl Bufferiser<'_> {
     fn lower_case(&mut self, branches: &[Region], args: &[Value]) -> Result<Vec<BufferId>> {
         let arg_buffers = Vec::from_iter(args.iter().map(|&arg| self.buffer_of(arg)));
         let index = arg_buffers[0];
-        let mut arguments = Arguments { buffers: arg_buffers[1..].to_vec(), owned: HashSet::new() };
+        let mut arguments =
+            Arguments { buffers: arg_buffers[1..].to_vec(), owned: HashSet::default() };
 
         // A result takes over an argument that some branch returns or updates for it, so that this
         // branch copies nothing.

@@ -11,7 +11,8 @@ use crate::analysis::{is_control, is_given};
 use crate::fusion::Fusion;
 use crate::ops::{Call, Compound, Op};
 use crate::{Graph, Value};
-use std::collections::{BTreeSet, HashMap, HashSet};
+use foldhash::{HashMap, HashSet};
+use std::collections::BTreeSet;
 
 /// A fusion that takes only this much runs early too, since one that frees memory may wait for it.
 const NEGLIGIBLE_BYTES: usize = 4 << 10;
@@ -56,7 +57,7 @@ struct DataFlow<'g> {
 
 impl<'g> DataFlow<'g> {
     fn new(graph: &'g Graph, fusions: &[Fusion]) -> Self {
-        let mut aliases = HashMap::<Value, Value>::new();
+        let mut aliases = HashMap::<Value, Value>::default();
         for (value, node) in graph.nodes() {
             if let Op::Compound(compound, position) = &node.op
                 && **compound == Compound::Call(Call::OptimizationBarrier)
@@ -70,8 +71,8 @@ impl<'g> DataFlow<'g> {
         let parameters = graph.nodes().take(graph.parameters().count());
         let parameters = Vec::from_iter(parameters.map(|(value, _)| value));
 
-        let mut flow = Self { graph, tasks: Vec::new(), readers: HashMap::new(), returned };
-        let mut producer_of = HashMap::<Value, usize>::new();
+        let mut flow = Self { graph, tasks: Vec::new(), readers: HashMap::default(), returned };
+        let mut producer_of = HashMap::<Value, usize>::default();
         for (number, Fusion { inputs, outputs, .. }) in fusions.iter().enumerate() {
             let producers =
                 HashSet::<_>::from_iter(inputs.iter().filter_map(|it| producer_of.get(it)));

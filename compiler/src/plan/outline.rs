@@ -4,7 +4,7 @@
 use super::{HostStep, HostWork, Launch, Place, Plan, Step};
 use crate::stablehlo::{Shardings, tensor_type};
 use crate::{DType, Type};
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 /// A value of the module.
 #[derive(Clone)]

@@ -11,7 +11,8 @@
 
 use super::buffers::{BufferId, BufferTable, JobStep};
 use super::step::{Exchange, HostStep, HostWork, Step};
-use std::collections::{HashSet, VecDeque};
+use foldhash::HashSet;
+use std::collections::VecDeque;
 
 /// From about this size a collective's time is that of its bytes, and sharing a call saves nothing.
 const BUCKET_BYTES: usize = 4 << 20;

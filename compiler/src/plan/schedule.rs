@@ -11,8 +11,9 @@ use super::step::Step;
 use crate::GpuInfo;
 use crate::fusion::MAX_OPERANDS;
 use crate::kernel::{self, LaunchSharing};
+use foldhash::{HashMap, HashSet};
 use minxla_toolchain::Result;
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
 
 /// A job that runs before its turn keeps its outputs live for longer, so they must be this small.
 const MAX_HOISTED_BYTES: usize = 64 << 10;
@@ -51,7 +52,7 @@ pub(super) fn schedule(
 /// The launches of the `jobs` of one basic block, in order.
 pub(super) fn share_launches(jobs: &[Job], buffers: &BufferTable, gpu: GpuInfo) -> Vec<Vec<Job>> {
     // The layers of a network repeat their fusions, and a template is dear to choose.
-    let mut known = HashMap::new();
+    let mut known = HashMap::default();
     let sharing = jobs.iter().map(|Job { fusion, .. }| {
         *known.entry(fusion).or_insert_with(|| kernel::launch_sharing(fusion, gpu))
     });
@@ -67,8 +68,8 @@ pub(super) fn one_job_per_launch(steps: Vec<JobStep>) -> Result<Vec<ScheduledSte
 
 /// For each job, the earlier jobs that it must follow.
 fn dependences(jobs: &[Job], buffers: &BufferTable) -> Vec<BTreeSet<usize>> {
-    let mut last_writer = HashMap::new();
-    let mut readers_since_write = HashMap::<_, Vec<usize>>::new();
+    let mut last_writer = HashMap::default();
+    let mut readers_since_write = HashMap::<_, Vec<usize>>::default();
     let mut dependences = Vec::new();
     for (number, job) in jobs.iter().enumerate() {
         let awaited = job.awaited.iter().map(|&buffer| buffers.resolve(buffer));
@@ -130,7 +131,7 @@ impl<'a> Scheduler<'a> {
             successors,
             pending_predecessors,
             ready,
-            held_bytes: HashMap::new(),
+            held_bytes: HashMap::default(),
             total_held_bytes: 0,
             launches: Vec::new(),
         }
@@ -203,7 +204,7 @@ impl<'a> Scheduler<'a> {
     fn launch(&mut self, candidates: Vec<usize>) {
         debug_assert!(!candidates.is_empty(), "the scheduler must make progress");
         let mut launch = Vec::new();
-        let mut distinct_fusions = HashSet::new();
+        let mut distinct_fusions = HashSet::default();
         let mut operands = 0;
         let mut nodes = 0;
         for candidate in candidates {

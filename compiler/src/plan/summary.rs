@@ -5,9 +5,9 @@ use crate::analysis::contraction::{Contraction, multiply_adds};
 use crate::fusion::{FusedComputation, FusionKind};
 use crate::ops::Precision;
 use crate::{DType, Source, Type};
+use foldhash::HashMap;
 use minxla_toolchain::CompactSort;
 use std::cmp::Reverse;
-use std::collections::HashMap;
 
 /// What profiles and diagnostics say of a kernel.
 #[derive(Clone, Debug)]
@@ -91,7 +91,7 @@ impl<K> Plan<K> {
     pub fn peak_arrays(&self) -> Vec<LiveArray> {
         let launches = self.launches();
         let mut arrays: Vec<LiveArray> = Vec::new();
-        let mut latest_at = HashMap::<Place, usize>::new();
+        let mut latest_at = HashMap::<Place, usize>::default();
         for (time, launch) in launches.iter().enumerate() {
             let summary = &self.summaries[launch.kernel];
             let (inputs, rest) = launch.operands.split_at(summary.inputs.len());

@@ -7,7 +7,7 @@
 use super::tree::Operation;
 use crate::ops::Op;
 use crate::{Node, Scalar, Term, Trace, Type, reference};
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 /// A value's name, and its position among those of that name.
 pub(super) type Name<'a> = (&'a str, usize);

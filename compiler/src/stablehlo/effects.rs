@@ -9,14 +9,14 @@ use super::declared::Declared;
 use super::operations::host::{CALLBACK, HAS_TOKEN};
 use super::tree::{Attribute, Block, Operation};
 use crate::ops::HostCall;
-use std::collections::HashSet;
+use foldhash::HashSet;
 
 /// Threads a token through `module`. Returns whether its `main` has any effect, and so a further result.
 pub(super) fn thread_tokens(module: &mut Operation) -> bool {
-    let mut threading = Threading { functions: HashSet::new(), tokens: 0 };
+    let mut threading = Threading { functions: HashSet::default(), tokens: 0 };
     // Each round finds the callers of the functions that the round before found.
     loop {
-        let mut found = HashSet::new();
+        let mut found = HashSet::default();
         module.walk(&mut |operation| {
             if operation.name == "func.func" && threading.has_effect(operation) {
                 found.insert(operation.symbol("sym_name").to_owned());

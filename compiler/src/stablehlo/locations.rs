@@ -9,8 +9,8 @@
 use super::scanner::Parser;
 use super::tree::{Location, Operation};
 use crate::Source;
+use foldhash::HashMap;
 use std::cell::{OnceCell, RefCell};
-use std::collections::HashMap;
 use std::sync::Arc;
 
 /// Locations may share their parts, so a small file could stand for a huge tree.

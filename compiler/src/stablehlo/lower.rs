@@ -9,8 +9,8 @@ use super::tree::{Attribute, Block, Flaw, MAX_OPERATIONS, Operation, field};
 use super::{Main, Shardings, lacks};
 use crate::ops::{Collective, Precision};
 use crate::{DType, Graph, Region, Scalar, Term, Trace, Type};
+use foldhash::HashMap;
 use std::cell::Cell;
-use std::collections::HashMap;
 use std::ops::Range;
 
 /// Of calls. Recursion exceeds it.
@@ -22,7 +22,7 @@ pub(super) fn main(
     default: Precision,
     returns_token: bool,
 ) -> Result<Main, Flaw> {
-    let mut functions = HashMap::new();
+    let mut functions = HashMap::default();
     let devices = Devices::of(module);
     let too_many =
         || module.lacking(&format!("programs for over {} devices", Collective::MAX_RANKS));
@@ -240,7 +240,7 @@ impl<'a> Lowering<'a> {
                 operation,
                 self.function(operation, operation.symbol(attribute))?,
                 args,
-                Scope::new(),
+                Scope::default(),
             )
         };
         match &*operation.name {

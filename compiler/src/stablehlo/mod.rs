@@ -28,9 +28,9 @@ pub(crate) use print::tensor as tensor_type;
 use crate::ops::Precision;
 use crate::{Graph, Type};
 use declared::Declared;
+use foldhash::HashMap;
 use locations::{Locations, TextLocations};
 use minxla_toolchain::{Code, Diagnostic, Result, text};
-use std::collections::HashMap;
 use tree::{Flaw, Operation};
 
 /// How many characters of a line are shown on each side of a mistake. A constant can have millions.
@@ -88,7 +88,7 @@ pub fn read_main_for(
         let text = text::decode(file);
         let locate = |at| locate(name, &text, at);
         let parsed = match hlo::is_hlo(&text) {
-            true => hlo::module(&text).map(|module| (module, HashMap::new())),
+            true => hlo::module(&text).map(|module| (module, HashMap::default())),
             false => parse::module(&text),
         };
         let (module, aliases) = parsed.map_err(|flaw| report(flaw, locate))?;

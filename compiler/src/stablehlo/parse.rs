@@ -4,7 +4,7 @@ use super::declared::Declared;
 use super::scanner::Parser;
 use super::tree::{Attribute, Block, Location, Operand, Operation, Parsed};
 use super::{lacks, operations};
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 /// A parameter of a function, as its signature has it.
 pub(super) struct Parameter {
@@ -16,7 +16,7 @@ pub(super) struct Parameter {
 
 /// One operation whose region is the whole file, and the location that each alias stands for.
 pub(super) fn module(text: &str) -> Parsed<(Operation, HashMap<&str, Location>)> {
-    let mut aliases = HashMap::new();
+    let mut aliases = HashMap::default();
     let (mut parser, mut body) = (Parser::new(text), Vec::new());
     if let Some(trailer) = text.rfind("\n{-#") {
         parser.at = trailer + "\n{-#".len();

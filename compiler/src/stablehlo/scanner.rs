@@ -1,7 +1,7 @@
 //! The tokens and brackets of MLIR's text, and of HLO's.
 
 use super::tree::{Flaw, MAX_NESTING, Parsed};
-use std::collections::HashMap;
+use foldhash::HashMap;
 use std::rc::Rc;
 
 pub(super) struct Parser<'a> {
@@ -14,7 +14,7 @@ pub(super) struct Parser<'a> {
 
 impl<'a> Parser<'a> {
     pub fn new(text: &'a str) -> Self {
-        Self { text, at: 0, depth: 0, resources: HashMap::new() }
+        Self { text, at: 0, depth: 0, resources: HashMap::default() }
     }
 
     /// The bytes of a string in hex.

@@ -2,7 +2,7 @@
 
 use super::declared::Declared;
 use super::tree::{Attribute, Block, MAX_OPERATIONS, Operand, Operation, Parsed};
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 pub(super) const TUPLE: &str = "stablehlo.tuple";
 pub(super) const MEMBER: &str = "stablehlo.get_tuple_element";

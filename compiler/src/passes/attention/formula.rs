@@ -9,7 +9,8 @@ use crate::index::Index;
 use crate::ops::{Binary, Elementwise, Unary};
 use crate::reference::scalar;
 use crate::{DType, Scalar};
-use std::collections::{BTreeSet, HashMap};
+use foldhash::HashMap;
+use std::collections::BTreeSet;
 
 pub(super) const ADD: Elementwise = Elementwise::Binary(Binary::Add);
 pub(super) const SUB: Elementwise = Elementwise::Binary(Binary::Sub);
@@ -97,7 +98,7 @@ impl std::ops::Index<Id> for Formula {
 
 impl Formula {
     pub fn new(space: ScoreSpace) -> Self {
-        Self { space, nodes: Vec::new(), ids: HashMap::new() }
+        Self { space, nodes: Vec::new(), ids: HashMap::default() }
     }
 
     /// `expr`, just as it is.

@@ -9,7 +9,8 @@ use crate::analysis::contraction::{Contraction, Side, widened_from};
 use crate::index::Index;
 use crate::ops::{Attention, Binary, Elementwise, Op, Precision, Reduce, Unary};
 use crate::{DType, Graph, Value};
-use std::collections::{BTreeSet, HashMap};
+use foldhash::HashMap;
+use std::collections::BTreeSet;
 
 /// Bounds the recursion. What lies deeper is an input.
 const MAX_DEPTH: usize = 96;
@@ -29,7 +30,13 @@ pub(super) struct Lifter<'g> {
 
 impl<'g> Lifter<'g> {
     pub fn new(graph: &'g Graph, formula: Formula) -> Self {
-        Self { graph, formula, logit: None, scored_values: BTreeSet::new(), lifted: HashMap::new() }
+        Self {
+            graph,
+            formula,
+            logit: None,
+            scored_values: BTreeSet::new(),
+            lifted: HashMap::default(),
+        }
     }
 
     /// The expression of an `element` that has [axes](Element::axes).

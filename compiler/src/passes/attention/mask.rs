@@ -8,7 +8,7 @@ use super::formula::{ADD, Expr, Formula, Id, MUL, SELECT, SUB};
 use crate::DType;
 use crate::index::Index;
 use crate::ops::{Binary, Elementwise, Relation, ScoreAxes};
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 /// A logit that is any greater is taken to be a value, and no mask.
 const MAX_HIDDEN_LOGIT: f64 = -1e3;
@@ -80,7 +80,7 @@ pub(super) fn hidden_logit(
 /// A bound on `logit` where one expression has a `known` value, if that hides it.
 fn bound_where(formula: &mut Formula, logit: Id, known: (Id, Id)) -> Option<f64> {
     let assumed = formula.substitute(logit, &[known]);
-    let mut bounds = HashMap::new();
+    let mut bounds = HashMap::default();
     for id in formula.parts(&[assumed]) {
         bounds.insert(id, upper_bound(formula, id, |arg| bounds[&arg]));
     }
@@ -169,7 +169,7 @@ fn split_column(formula: &mut Formula, id: Id, column: usize) -> Option<(i64, Id
 
 /// The integer `id` as a function of the digits, if it is one that never wraps round.
 pub(super) fn exact_position(formula: &Formula, id: Id) -> Option<Index> {
-    let mut positions = HashMap::<Id, Index>::new();
+    let mut positions = HashMap::<Id, Index>::default();
     for part in formula.parts(&[id]) {
         let node = &formula[part];
         if !node.dtype.is_integer() {

@@ -31,9 +31,9 @@ use crate::analysis::UseGraph;
 use crate::ops::{Binary, Movement, Op, Reduce};
 use crate::{CompileOptions, Graph, Trace, Value};
 use calls::CallBuilder;
+use foldhash::HashMap;
 use kernels::FoundAttention;
 use minxla_toolchain::Result;
-use std::collections::HashMap;
 
 /// Why something that looks like attention is not fused.
 type Obstacle = &'static str;
@@ -50,7 +50,7 @@ pub(super) fn fuse_attention(graph: &Graph, options: &CompileOptions) -> Result<
     let uses = UseGraph::new(graph);
     let mut found = Vec::new();
     // The number of the attention that replaces each value.
-    let mut owners = HashMap::new();
+    let mut owners = HashMap::default();
     for (max, _) in graph.nodes() {
         let Some(attention) = find(&uses, max, gpu.is_some()) else { continue };
         let replaced = attention.replaced_values();

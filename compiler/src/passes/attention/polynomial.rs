@@ -8,7 +8,8 @@
 use super::formula::{ADD, DIV, Expr, Formula, Id, MUL, NOT, SELECT, SUB};
 use super::mask;
 use crate::ops::{Elementwise, Unary};
-use std::collections::{BTreeMap, HashMap};
+use foldhash::HashMap;
+use std::collections::BTreeMap;
 
 /// An expression with more terms than this, or with a higher power, is not multiplied out.
 const MAX_TERMS: usize = 16;
@@ -111,7 +112,7 @@ pub(super) fn selection(formula: &Formula, id: Id) -> Option<[Id; 3]> {
 impl SoftmaxWeights {
     /// Those that `weights` are, if they have that form.
     pub fn of(formula: &mut Formula, weights: Id) -> Option<Self> {
-        let [mut term] = expand(formula, weights, &mut HashMap::new()).try_into().ok()?;
+        let [mut term] = expand(formula, weights, &mut HashMap::default()).try_into().ok()?;
         let factor = term.take(|id| !formula[id].is_scored);
         let softmax = [(formula.intern(Expr::Power), 1), (formula.intern(Expr::Total), -1)];
         let factor = factor.expression(formula);
@@ -122,7 +123,7 @@ impl SoftmaxWeights {
 /// The sum of `summand` over the keys, if it can be solved for a softmax of `logit`.
 pub(super) fn sum_over_keys(formula: &mut Formula, summand: Id, logit: Id) -> Option<Id> {
     let mut solved = Polynomial::new();
-    for term in expand(formula, summand, &mut HashMap::new()) {
+    for term in expand(formula, summand, &mut HashMap::default()) {
         add_term(&mut solved, solve_term(formula, term, logit)?);
     }
     let mut sum = formula.float(0.0);

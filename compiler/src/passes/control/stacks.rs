@@ -12,8 +12,8 @@
 
 use crate::ops::{Movement, Op, Reduce, Span};
 use crate::{Graph, Literal, Node, Term, Trace, Type, Value};
+use foldhash::HashMap;
 use minxla_toolchain::Result;
-use std::collections::HashMap;
 
 /// Fewer parts are computed within the kernel that reads them, at little cost.
 const MIN_PARTS: usize = 9;
@@ -28,7 +28,7 @@ const MAX_DEPTH: usize = 256;
 
 pub(super) fn vectorise_stacks(graph: &Graph) -> Result<Graph> {
     let use_counts = graph.users();
-    let mut stacks = HashMap::new();
+    let mut stacks = HashMap::default();
     for (value, node) in graph.nodes() {
         if let Op::Movement(Movement::Concatenate(axis)) = node.op
             && let Some(parts) = parts_of(graph, node, &use_counts)
@@ -41,14 +41,14 @@ pub(super) fn vectorise_stacks(graph: &Graph) -> Result<Graph> {
         return Ok(graph.clone());
     }
 
-    let mut renamed = HashMap::new();
+    let mut renamed = HashMap::default();
     graph.rewrite(|trace, value, args| {
         let node = &graph[value];
         renamed.extend(node.args.iter().zip(args).map(|(&old, new)| (old, new.value())));
         if let Some((axis, parts)) = stacks.get(&value) {
             let parts = Vec::from_iter(parts.iter().map(|part| renamed[part]));
             let max_bytes = MAX_INTERMEDIATE_BYTES.max(node.ty.bytes().saturating_mul(MAX_GROWTH));
-            let mut stacker = Stacker { trace, max_bytes, known: HashMap::new() };
+            let mut stacker = Stacker { trace, max_bytes, known: HashMap::default() };
             if let Some(stack) = stacker.stack(parts, 0) {
                 return stack.move_axis(0, *axis).reshape(&node.ty.shape);
             }

@@ -16,8 +16,8 @@ use crate::analysis::contraction::{Contraction, MmaType, multiplicands};
 use crate::analysis::is_given;
 use crate::ops::{Axes, Call, Compound, Conv, Extent, Fold, Movement, Op, Pool, Reduce};
 use crate::{CompileOptions, GpuInfo, Graph, Node, Term, Value};
+use foldhash::HashSet;
 use minxla_toolchain::Result;
-use std::collections::HashSet;
 
 /// A smaller convolution takes as long as its launch in any layout.
 const MIN_MULTIPLY_ADDS: usize = 1 << 20;
@@ -81,7 +81,7 @@ impl Layouts {
                 gains[region] += sign * graph[value].ty.bytes() as i128;
             }
         };
-        let mut copied = HashSet::new();
+        let mut copied = HashSet::default();
         for (value, node) in graph.nodes() {
             if let Op::Conv(conv) = &node.op {
                 for operand in misplaced_operands(graph, value, conv, gpu) {

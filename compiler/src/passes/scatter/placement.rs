@@ -7,7 +7,7 @@ use super::super::one_hot::{component, evaluate_if_constant};
 use super::{NO_UPDATE, ScatterTargets};
 use crate::ops::{Op, Relation};
 use crate::{DType, Scalar, Term, Type};
-use std::collections::HashSet;
+use foldhash::HashSet;
 
 pub(super) struct Placement<'a, 't> {
     pub targets: ScatterTargets<'a, 't>,
@@ -65,7 +65,7 @@ impl<'a, 't> Placement<'a, 't> {
             coordinates.extend(evaluate_if_constant(self.slice_numbers(position, DType::I64)));
         }
         let mut columns = Vec::from_iter(coordinates.iter().map(|literal| literal.scalars()));
-        let mut seen = HashSet::new();
+        let mut seen = HashSet::default();
         (0..self.slice_count())
             .all(|_| seen.insert(Vec::from_iter(columns.iter_mut().map(Iterator::next))))
     }

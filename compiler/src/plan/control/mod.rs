@@ -21,8 +21,8 @@ use crate::fusion::{FusedComputation, FusionKind, MAX_OPERANDS};
 use crate::kernel::{ArrayRole, ControlArray, ControlKernel, ControlStep, STATUS_AT_START};
 use crate::kernel::{Task, TaskCode};
 use crate::{DType, GpuInfo, Scalar, Source, Trace, Type};
+use foldhash::HashMap;
 use minxla_toolchain::Result;
-use std::collections::HashMap;
 
 /// The time of a launch in a CUDA graph, in the instructions of one thread. It is about 2 µs.
 const LAUNCH_TIME: f64 = 1000.0;
@@ -60,7 +60,8 @@ pub(super) fn fuse_control(
     buffers: &mut BufferTable,
     gpu: GpuInfo,
 ) -> Result<Vec<WorkStep<Job>>> {
-    let mut fuser = Fuser { buffers, gpu, use_counts: HashMap::new(), codes: HashMap::new() };
+    let mut fuser =
+        Fuser { buffers, gpu, use_counts: HashMap::default(), codes: HashMap::default() };
     fuser.count_uses(&steps);
     fuser.steps(steps)
 }
@@ -262,7 +263,7 @@ struct ArrayTable {
 
 impl ArrayTable {
     fn new(step: &JobStep, buffers: &BufferTable, use_counts: &HashMap<BufferId, usize>) -> Self {
-        let mut numbers = HashMap::new();
+        let mut numbers = HashMap::default();
         let mut summaries: Vec<(Usage, usize)> = Vec::new();
         for Usage { operand, is_write } in usages(step, buffers) {
             let number = *numbers.entry(operand.buffer).or_insert(summaries.len());

@@ -11,7 +11,8 @@ use super::operations::qualified;
 use super::tree::{Attribute, Block, Flaw, Operand, Operation, Parsed};
 use super::tuples::{MEMBER, TUPLE};
 use attributes::{backend_config, function_name, translate, words};
-use std::collections::{BTreeMap, HashMap};
+use foldhash::HashMap;
+use std::collections::BTreeMap;
 use syntax::{Computation, Instruction, Shape, Use};
 
 /// Whether `text` is HLO. XLA's tests often leave out the line that names the module.

@@ -8,7 +8,7 @@ use super::site::{Lowered, Site, invalid, unsupported};
 use crate::ops::Collective;
 use crate::stablehlo::declared::Declared;
 use crate::stablehlo::tree::{Attribute, Operation, field};
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 type Groups = Vec<Vec<usize>>;
 
@@ -22,7 +22,7 @@ pub(in crate::stablehlo) struct Devices<'a> {
 
 impl<'a> Devices<'a> {
     pub fn of(module: &'a Operation) -> Option<Self> {
-        let mut devices = Self { replicas: 1, partitions: 1, meshes: HashMap::new() };
+        let mut devices = Self { replicas: 1, partitions: 1, meshes: HashMap::default() };
         module.walk(&mut |operation| {
             let count = |name| operation.symbol(name).parse().unwrap_or(1);
             devices.replicas = devices.replicas.max(count("mhlo.num_replicas"));

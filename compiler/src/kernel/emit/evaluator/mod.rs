@@ -12,8 +12,8 @@ use super::{Emitter, Fused, GuardedIndex, Vector, scalar, tolerance};
 use crate::index::maps::{Point, SourcePoint, source};
 use crate::ops::{Elementwise, Gather, Movement, Op, Slices};
 use crate::{DType, Graph, Node, Value};
+use foldhash::HashMap;
 use std::cell::OnceCell;
-use std::collections::HashMap;
 use std::rc::Rc;
 
 /// Evaluates a fusion and remembers the registers of what it has evaluated. So it must not outlive
@@ -69,9 +69,9 @@ impl<'g> FusionEvaluator<'g> {
     pub(super) fn new(fused: Fused<'g>) -> Self {
         Self {
             fused,
-            heroes: HashMap::new(),
-            point_ids: HashMap::new(),
-            memo: HashMap::new(),
+            heroes: HashMap::default(),
+            point_ids: HashMap::default(),
+            memo: HashMap::default(),
             approximable: OnceCell::new(),
             prefetched: prefetch::Prefetched::default(),
         }

@@ -10,7 +10,7 @@ use crate::index::reads;
 use crate::kernel::emit::{Emitter, GuardedIndex, VECTOR_BYTES};
 use crate::ops::{Movement, Op};
 use crate::{GpuInfo, Type, Value};
-use std::collections::HashSet;
+use foldhash::HashSet;
 
 /// The most that a thread loads ahead, which takes 64 registers.
 const MAX_PREFETCHED_BYTES: usize = 256;

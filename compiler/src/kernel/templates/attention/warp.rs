@@ -21,8 +21,8 @@ use crate::kernel::tile::mma_sync::{AccumulatorRow, OperandFragments, WarpMma};
 use crate::ops::{Attention, Binary, Softmax};
 use crate::options::WARP_SIZE;
 use crate::{DType, Graph, Value};
+use foldhash::HashMap;
 use minxla_ptx::{Modifier, Opcode, Type};
-use std::collections::HashMap;
 
 pub(super) struct WarpRows<'a> {
     template: &'a AttentionTemplate<'a>,

@@ -6,8 +6,8 @@ use crate::ops::{Attention, Binary, Call, Op, ScoreAxes};
 use crate::passes::attention::formula::{Expr, Id, Matrix, Product};
 use crate::passes::attention::space::{Element, to_space};
 use crate::{DType, GpuInfo, Scalar, Term, Type};
+use foldhash::HashMap;
 use minxla_ptx::Feature;
-use std::collections::HashMap;
 
 /// With this many scores, `wgmma` repays a copy of a matrix that TMA cannot read as it is.
 const MIN_COPIED_SCORES: usize = 1 << 24;
@@ -28,7 +28,7 @@ impl<'t> CallBuilder<'_, 't> {
 
     /// An expression that involves no single score, as an array with the axes of the space.
     pub(super) fn array(&mut self, root: Id, terms: Terms<'_, 't>) -> Term<'t> {
-        let mut arrays = HashMap::<Id, Term<'t>>::new();
+        let mut arrays = HashMap::<Id, Term<'t>>::default();
         for id in self.formula().parts(&[root]) {
             let shape = self.formula().space.shape_of(&self.formula()[id].digits);
             let array = match self.formula()[id].expr.clone() {

@@ -17,7 +17,7 @@ use crate::ops::{
     Attention, AttentionArgs, AttentionMask, Binary, ResultLayout, ScoreAxes, Softmax, WeightedSum,
 };
 use crate::{DType, GpuInfo, Graph, Region, Scalar, Term, Trace, Type, Value};
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 pub(super) struct CallBuilder<'g, 't> {
     graph: &'g Graph,
@@ -61,9 +61,9 @@ impl<'g, 't> CallBuilder<'g, 't> {
             trace,
             gpu,
             conditions,
-            results: HashMap::new(),
-            inputs: HashMap::new(),
-            matrices: HashMap::new(),
+            results: HashMap::default(),
+            inputs: HashMap::default(),
+            matrices: HashMap::default(),
         }
     }
 
