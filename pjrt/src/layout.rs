@@ -10,15 +10,20 @@ use crate::{Constant, Handle};
 use minxla::Result;
 use minxla_compiler::Type;
 use std::fmt;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 /// The order of an array's axes in memory. There are no gaps and no tiles.
-#[derive(PartialEq)]
 pub struct Layout {
     /// The axes, innermost first.
     pub minor_to_major: Vec<i64>,
-    /// XLA's notation, such as `{1,0}`. It is also the serialised form, which JAX asks for at each read.
-    text: String,
+    /// It is made when first wanted, since each upload makes a layout.
+    text: OnceLock<String>,
+}
+
+impl PartialEq for Layout {
+    fn eq(&self, other: &Self) -> bool {
+        self.minor_to_major == other.minor_to_major
+    }
 }
 
 impl Layout {
@@ -27,8 +32,15 @@ impl Layout {
     }
 
     fn of(minor_to_major: Vec<i64>) -> Self {
-        let axes = Vec::from_iter(minor_to_major.iter().map(i64::to_string));
-        Self { minor_to_major, text: format!("{{{}}}", axes.join(",")) }
+        Self { minor_to_major, text: OnceLock::new() }
+    }
+
+    /// XLA's notation, such as `{1,0}`. It is also the serialised form, which JAX asks for at each read.
+    fn text(&self) -> &str {
+        self.text.get_or_init(|| {
+            let axes = Vec::from_iter(self.minor_to_major.iter().map(i64::to_string));
+            format!("{{{}}}", axes.join(","))
+        })
     }
 
     fn new(ty: &Type, order: &[i64]) -> Result<Self> {
@@ -90,7 +102,7 @@ impl Layout {
 
 impl fmt::Display for Layout {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
+        f.write_str(self.text())
     }
 }
 
@@ -122,7 +134,7 @@ entries! {
     }
     PJRT_Layouts_MemoryLayout_Serialize(args) {
         let layout = args.layout.share()?;
-        (args.serialized_bytes, args.serialized_bytes_size) = lend_text(&layout.text);
+        (args.serialized_bytes, args.serialized_bytes_size) = lend_text(layout.text());
         args.serialized_layout = Arc::into_raw(layout).cast_mut().cast();
         args.serialized_layout_deleter = Some(free_serialized)
     }

@@ -1,4 +1,5 @@
-//! The product of two f64 matrices. The `gemm` crate is no faster, and its kernels take 250 KB for each type.
+//! The product of two f64 matrices. The `gemm` crate is faster on thin ones, but its kernels would add
+//! 250 KB to every program.
 //!
 //! It is blocked for the caches as [the bf16 product](super::bf16_gemm) is. A product with a few vectors
 //! would not repay packing, so that streams its matrix instead.
@@ -26,7 +27,7 @@ impl Product {
     ///
     /// The matrices must be live and of its shape, and nothing else may use the result.
     pub unsafe fn multiply(self) {
-        Arch::new().dispatch(Vouched(self));
+        Arch::new().dispatch(LiveProduct(self));
     }
 
     /// Adds `sum` to an element of the result, or sets it to that.
@@ -42,10 +43,10 @@ impl Product {
     }
 }
 
-/// A product for which the promise of [`Product::multiply`] has been made.
-struct Vouched(Product);
+/// A product that meets the conditions of [`Product::multiply`].
+struct LiveProduct(Product);
 
-impl WithSimd for Vouched {
+impl WithSimd for LiveProduct {
     type Output = ();
 
     #[inline(always)]

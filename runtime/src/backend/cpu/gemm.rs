@@ -76,8 +76,8 @@ impl<Operand: Copy, Sum: Copy> RawProduct<Operand, Sum> {
         Self { shape, lhs: rhs, rhs: lhs, result: result.transposed(), update }
     }
 
-    /// Its blocks of at `most` this shape, in an order in which those of one block of the left operand are together. Each comes
-    /// with whether it is the first of those.
+    /// Its blocks, none larger than `most`. Those that share a block of the left operand are together, and
+    /// each comes with whether it is the first of those.
     pub fn blocks(self, most: GemmShape) -> impl Iterator<Item = (Self, bool)> {
         let Self { shape, lhs, rhs, result, update } = self;
         let starts = |length: usize, step: usize| (0..length).step_by(step);

@@ -53,7 +53,7 @@ pub(super) fn ternary<A: Pod, B: Pod, R: Pod>(
 }
 
 /// The registers of one operation.
-struct Lanes<'a, A, B, R> {
+struct Registers<'a, A, B, R> {
     result: &'a mut [R],
     a: &'a [A],
     b: &'a [B],
@@ -62,12 +62,12 @@ struct Lanes<'a, A, B, R> {
 
 /// A scalar function as a loop. A `dyn Fn` would hold the loop twice, once to be called by value.
 trait LaneFunction<A, B, R>: Send + Sync {
-    fn apply(&self, arch: Arch, lanes: Lanes<A, B, R>);
+    fn apply(&self, arch: Arch, registers: Registers<A, B, R>);
 }
 
 impl<F: Fn(A, B, B) -> R + Send + Sync, A: Pod, B: Pod, R: Pod> LaneFunction<A, B, R> for F {
-    fn apply(&self, arch: Arch, lanes: Lanes<A, B, R>) {
-        arch.dispatch(Map { function: self, lanes });
+    fn apply(&self, arch: Arch, registers: Registers<A, B, R>) {
+        arch.dispatch(Map { function: self, registers });
     }
 }
 
@@ -77,14 +77,14 @@ fn on_lanes<A: Pod, B: Pod, R: Pod>(function: Box<dyn LaneFunction<A, B, R>>) ->
     let arch = Arch::new();
     Box::new(move |result, [a, b, c], _| {
         let result = cast_slice_mut(result);
-        let lanes = Lanes { result, a: cast_slice(a), b: cast_slice(b), c: cast_slice(c) };
-        function.apply(arch, lanes);
+        let registers = Registers { result, a: cast_slice(a), b: cast_slice(b), c: cast_slice(c) };
+        function.apply(arch, registers);
     })
 }
 
 struct Map<'a, F, A, B, R> {
     function: &'a F,
-    lanes: Lanes<'a, A, B, R>,
+    registers: Registers<'a, A, B, R>,
 }
 
 impl<F: Fn(A, B, B) -> R, A: Pod, B: Pod, R: Pod> WithSimd for Map<'_, F, A, B, R> {
@@ -106,7 +106,7 @@ impl<F: Fn(A, B, B) -> R, A: Pod, B: Pod, R: Pod> WithSimd for Map<'_, F, A, B, 
 impl<F: Fn(A, B, B) -> R, A: Pod, B: Pod, R: Pod> Map<'_, F, A, B, R> {
     #[inline(always)]
     fn in_steps_of<const LANES: usize>(self) {
-        let Lanes { result, a, b, c } = self.lanes;
+        let Registers { result, a, b, c } = self.registers;
         let steps = (a.as_chunks::<LANES>().0, b.as_chunks::<LANES>().0, c.as_chunks::<LANES>().0);
         let (a @ [first_a, ..], b @ [first_b, ..], c @ [first_c, ..]) = steps else { return };
         for (step, result) in result.as_chunks_mut::<LANES>().0.iter_mut().enumerate() {
@@ -177,7 +177,7 @@ pub(super) fn transcendental(
             },
         );
         if let Some(fallback) = fallback {
-            mend(&mut result[..lanes], a.as_flattened(), b.as_flattened(), fallback);
+            apply_fallback(&mut result[..lanes], a.as_flattened(), b.as_flattened(), fallback);
         }
         // A uniform result must fill its chunk.
         if lanes == 1 {
@@ -189,7 +189,7 @@ pub(super) fn transcendental(
 
 /// Replaces each NaN of `results` by what `fallback` makes of its arguments.
 #[inline(never)]
-fn mend(results: &mut [f32], a: &[f32], b: &[f32], fallback: fn(f32, f32) -> f32) {
+fn apply_fallback(results: &mut [f32], a: &[f32], b: &[f32], fallback: fn(f32, f32) -> f32) {
     // Unlike `any`, this vectorises.
     let has_nan = results.iter().fold(false, |found, result| found | result.is_nan());
     if has_nan {
